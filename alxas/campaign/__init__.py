@@ -1,0 +1,1 @@
+"""Campaign settings and the experiments that stand on the loop."""

@@ -1,0 +1,1 @@
+"""Labels: the store, import, export and splits."""

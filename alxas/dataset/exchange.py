@@ -1,0 +1,93 @@
+"""Labelled extended XYZ: one frame per absorbing site, with its spectrum on the comment line."""
+
+import base64
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from ase import Atoms
+
+from alxas.dataset.curves import Curves
+from alxas.dataset.labels import UNSTATED, Label, Theory, of_one_theory, spectrum_fault
+from alxas.dataset.store import Store
+from alxas.errors import AlxasError
+from alxas.files import claim_file, open_binary, replacing
+from alxas.structures.read import OnBadFrame, read_structures, refuse
+from alxas.structures.sites import Site, element
+from alxas.structures.xyz import format_frame, numbers_in
+
+FORMAT_VERSION = 1
+_shared_mesh = lru_cache(maxsize=4)(numbers_in)
+
+
+def read_labels(
+    path: str | Path, absorber: str | None = None, theory_id: str | None = None, on_bad: OnBadFrame = refuse
+) -> list[Label]:
+    """The labels of a store or a labelled extended XYZ file: of one absorber, or all; of one theory always."""
+    absorber = absorber and element(absorber)
+    labels = [label for label in stream_labels(Path(path), on_bad) if absorber in (None, label.site.absorber)]
+    if not labels:
+        raise AlxasError(f"{path} holds no {absorber or 'usable'} labels. `alxas data info` lists what it has.")
+    return of_one_theory(labels, theory_id)
+
+
+def is_store(path: Path) -> bool:
+    return not path.name.lower().removesuffix(".gz").endswith("xyz")
+
+
+def stream_labels(path: Path, on_bad: OnBadFrame = refuse) -> Iterator[Label]:
+    if is_store(path):
+        with Store(path, read_only=True) as store:
+            yield from store.labels()
+        return
+    for atoms in read_structures(path, as_is=True, on_bad=on_bad):
+        try:
+            yield _label(atoms)
+        except (ValueError, zlib.error) as error:
+            on_bad(f"{atoms.info['origin']}: {error}.")
+
+
+def _label(atoms: Atoms) -> Label:
+    spectrum = {key: atoms.info.pop(key) for key in list(atoms.info) if key.startswith("xanes_")}
+    if "xanes_sigma" in spectrum:
+        raise ValueError("it is a model's prediction (it has xanes_sigma), and predictions are never labels")
+    if int(spectrum.get("xanes_format", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise ValueError("it was written by a newer alxas. Upgrade alxas to read it")
+    if missing := {"absorber_index", "xanes_energy", "xanes_mu"} - spectrum.keys() - atoms.info.keys():
+        raise ValueError(f"it is not labelled: it has no {' and no '.join(sorted(missing))}")
+    energy, mu = _shared_mesh(spectrum["xanes_energy"]), numbers_in(spectrum["xanes_mu"])
+    if fault := spectrum_fault(energy, mu) or kev_fault(atoms.numbers[atoms.info["absorber_index"]], energy[-1]):
+        raise ValueError(f"its spectrum is unusable: {fault}")
+    theory = Theory(spectrum.get("xanes_recipe", UNSTATED.recipe), spectrum.get("xanes_engine", UNSTATED.engine))
+    packed = base64.b64decode(spectrum["xanes_curves"]) if "xanes_curves" in spectrum else None
+    if packed:
+        Curves.unpack(packed)
+    return Label(Site(atoms, atoms.info.pop("absorber_index")), theory, energy, mu, packed)
+
+
+def kev_fault(number: int, last_energy: float) -> str | None:
+    """A K edge lies near 0.011 Z² keV."""
+    in_kev = 0.006 < last_energy / number**2 < 0.016 and last_energy < 15
+    return "its energies seem to be in keV. Convert them to eV" if in_kev else None
+
+
+def write_labels(labels: Iterable[Label], path: str | Path) -> int:
+    """Writes everything that the labels hold, phase shifts included, and returns their number."""
+    path, count = Path(path), 0
+    if is_store(path):
+        raise AlxasError(f"{path}: labels are exported to a file that ends in .extxyz or .extxyz.gz.")
+    claim_file(path, b"xanes_format=", "exported labels")
+    with replacing(path) as draft, open_binary(draft, "wb") as file:
+        for label in labels:
+            site = label.site
+            info = {
+                "name": site.name, "absorber_index": site.index, "delta": site.delta, "xanes_format": FORMAT_VERSION,
+                "xanes_recipe": label.theory.recipe, "xanes_engine": label.theory.engine,
+                "xanes_energy": label.energy, "xanes_mu": label.mu,
+            }  # fmt: skip
+            if label.packed_curves:
+                info["xanes_curves"] = base64.b64encode(label.packed_curves)
+            file.write(format_frame(site.atoms, info))
+            count += 1
+    return count

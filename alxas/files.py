@@ -1,0 +1,68 @@
+"""Where bundled files lie, and how results reach the disk without harming what is there."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Literal, cast
+
+from alxas.errors import AlxasError
+
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+def bundled(folder: str) -> Path:
+    """`campaigns` or `feff_templates`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "bundled" / folder if (package / "bundled").is_dir() else package.parent / folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write a file at. It takes the place of `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def claim_folder(folder: Path, marker: str, kind: str) -> None:
+    """Refuses a path unless it is new, empty, or an earlier result of this kind, which holds the file `marker`."""
+    if folder.exists() and not (folder / marker).is_file() and (folder.is_file() or _visible(folder)):
+        raise AlxasError(f"{folder} holds something other than {kind}. Choose another path, or move it away.")
+
+
+def _visible(folder: Path) -> bool:
+    return any(not entry.name.startswith(".") for entry in folder.iterdir())
+
+
+def claim_file(path: Path, signature: bytes, kind: str) -> None:
+    """Refuses a path unless it is new, empty, or an earlier result of this kind, with `signature` near its start."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    if path.is_file():
+        with open_binary(path, "rb") as file:
+            if signature in file.read(1 << 18):
+                return
+    raise AlxasError(f"{path} holds something other than {kind}. Choose another path, or move it away.")
+
+
+def open_binary(path: Path, mode: Literal["rb", "wb"]) -> IO[bytes]:
+    """The file, through gzip where its name ends in .gz."""
+    if path.suffix.lower() == ".gz":
+        return cast(IO[bytes], gzip.open(path, mode, compresslevel=3))
+    return path.open(mode)
+
+
+def spreadsheet_text(text: str) -> str:
+    """Text for a CSV cell that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,1 @@
+"""The one loop engine: propose, score, select, label, retrain, resume."""

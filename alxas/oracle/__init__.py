@@ -1,0 +1,1 @@
+"""FEFF input, runs and output, and their dispatch on Parsl."""

@@ -1,0 +1,89 @@
+"""One FEFF calculation, as a worker runs it. This module needs only the standard library."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+KEPT_FILES = ("xmu.dat", "log1.dat", "phase.bin", "xsect.dat", "fms.inp")
+BUILT_IN = (sys.executable, "-I", str(Path(__file__).with_name("feff10_stages.py")))
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Job:
+    text: str
+    second_tries: Mapping[str, str]
+    command: Sequence[str]
+    time_limit: float
+    scratch: str | None
+
+
+@dataclass
+class Outcome:
+    files: dict[str, str] = field(default_factory=dict)
+    reason: str | None = None
+    lasting: bool = True
+    runs: int = 1
+    seconds: float = 0.0
+
+
+def run_job(job: Job) -> Outcome:
+    start = time.perf_counter()
+    outcome = _attempt(job, job.text)
+    for pattern, text in job.second_tries.items():
+        if re.search(pattern, outcome.reason or ""):
+            outcome = _attempt(job, text)
+            outcome.runs = 2
+            break
+    outcome.seconds = time.perf_counter() - start
+    return outcome
+
+
+def on_lifeline(command: Sequence[str], owner: int, remove: str = "") -> list[str]:
+    """The command, made to die with all its children once the process `owner` is gone."""
+    return [sys.executable, "-I", str(Path(__file__).with_name("lifeline.py")), str(owner), remove, *command]
+
+
+def scf_fault(log: str) -> str | None:
+    """FEFF exits normally from an unconverged SCF; only its log tells."""
+    return "Convergence not reached in the SCF" if "convergence not reached" in log.lower() else None
+
+
+def read_files(folder: Path) -> dict[str, str]:
+    return {name: (folder / name).read_text(errors="replace") for name in KEPT_FILES if (folder / name).is_file()}
+
+
+def _attempt(job: Job, text: str) -> Outcome:
+    scratch = job.scratch or os.environ.get("ALXAS_TMPDIR")
+    with tempfile.TemporaryDirectory(prefix="alxas-feff-", dir=scratch, ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        (folder / "feff.inp").write_text(text)
+        with (folder / "terminal.txt").open("wb") as terminal:
+            process = subprocess.Popen(
+                on_lifeline(job.command, os.getpid(), name), cwd=folder, env=os.environ | _ONE_THREAD,
+                stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal, start_new_session=True,
+            )  # fmt: skip
+            try:
+                status = process.wait(job.time_limit)
+            except subprocess.TimeoutExpired:
+                process.terminate()
+                process.wait()
+                return Outcome(reason=f"no result within the time limit of {job.time_limit:g} s", lasting=False)
+        files = read_files(folder)
+        if status == 0 and "xmu.dat" in files:
+            return Outcome(files, scf_fault(files.get("log1.dat", "")))
+        return _crash(folder, status)
+
+
+def _crash(folder: Path, status: int) -> Outcome:
+    """FEFF's stop codes, such as CORVAL-1, recur for the same input. Other deaths may be the machine's."""
+    lines = [line.strip() for line in (folder / "terminal.txt").read_text(errors="replace").splitlines() if line.strip()]
+    stops = [line for line in lines if re.search(r"\b[A-Z]{4,}-\d\b|bad counts", line)]
+    reason = " ".join((stops[-1:] or lines[-2:] or ["it printed nothing"]))[-300:]
+    return Outcome(reason=f"FEFF stopped with status {status} and no spectrum: {reason}", lasting=bool(stops))

@@ -1,0 +1,145 @@
+"""Between an oracle and a store: nothing is computed twice, and each result is committed as it arrives."""
+
+import queue
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from alxas.dataset.labels import Failure, Label, Result
+from alxas.dataset.store import Store
+from alxas.errors import AlxasError
+from alxas.oracle.protocol import Oracle
+from alxas.progress import SILENT, Progress
+from alxas.structures.clusters import equivalent_groups
+from alxas.structures.sites import Site, by_structure
+
+FAILURES_IN_A_ROW = 12
+"""After so many the fault is taken to be the set-up's. One job in a hundred fails for reasons of its own."""
+
+
+@dataclass
+class Tally:
+    """What happened since the labeller was made."""
+
+    labels: int = 0
+    known: int = 0
+    runs: int = 0
+    seconds: float = 0.0
+    failures: Counter[str] = field(default_factory=Counter)
+
+
+class Labeller:
+    def __init__(self, oracle: Oracle, store: Store) -> None:
+        self.oracle, self.store, self.tally = oracle, store, Tally()
+        self.on_finished: Callable[[float], None] = lambda _: None
+        self._flying: dict[str, Site] = {}
+        self._tried: set[str] = set()
+        self._arrived: queue.SimpleQueue[tuple[list[Site], Future[Result]] | None] = queue.SimpleQueue()
+        self._changed = threading.Condition()
+        self._error: BaseException | None = None
+        self._streak = 0
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._arrived.put(None)
+        self._writer.join()
+
+    @property
+    def in_flight(self) -> list[Site]:
+        with self._changed:
+            return list(self._flying.values())
+
+    def is_settled(self, site: Site) -> bool:
+        """Whether the site is labelled, on its way, or known to fail."""
+        key = site.key
+        if key in self._flying or key in self._tried:
+            return True
+        found = self.store.find(site, self.oracle.theory)
+        return found is not None and (isinstance(found, Label) or found.lasting)
+
+    def submit(self, sites: Iterable[Site]) -> None:
+        """Starts the sites that are not settled, one of each set of equivalent ones. Blocks while the queue is long."""
+        for structure in by_structure(sites):
+            wanted = [site for site in structure if not self.is_settled(site)]
+            self.tally.known += len(structure) - len(wanted)
+            self.on_finished(len(structure) - len(wanted))
+            for group in equivalent_groups(wanted):
+                self.wait(until=max(4 * self.oracle.capacity, 200))
+                with self._changed:
+                    self._flying |= {site.key: site for site in group}
+                self._start(group)
+
+    def wait(self, until: int = 0) -> None:
+        """Returns when at most `until` sites are in flight."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._error or len(self._flying) <= until)
+        if self._error:
+            raise self._error
+
+    def label(self, sites: Iterable[Site], progress: Progress = SILENT) -> list[Result]:
+        """The result of each site, from the store or from the oracle."""
+        sites, earlier = list(sites), self.on_finished
+        with progress.bar("FEFF", len(sites)) as self.on_finished:
+            self.submit(sites)
+            self.wait()
+        self.on_finished = earlier
+        return [result for site in sites if (result := self.store.find(site, self.oracle.theory))]
+
+    def _start(self, group: list[Site]) -> None:
+        self.oracle.submit(group[0]).add_done_callback(lambda done: self._arrived.put((group, done)))
+
+    def _write(self) -> None:
+        """A thread of its own commits, so that results are safe even while the driver trains."""
+        while True:
+            batch = [self._arrived.get()]
+            while not self._arrived.empty():
+                batch.append(self._arrived.get())
+            results = [result for arrival in batch if arrival for result in self._results(*arrival)]
+            try:
+                self.store.add(results)
+            except Exception as error:
+                self._error = error
+            with self._changed:
+                for result in results:
+                    self._flying.pop(result.site.key, None)
+                self._changed.notify_all()
+            self.on_finished(len(results))
+            if None in batch:
+                return
+
+    def _results(self, group: list[Site], done: Future[Result]) -> list[Result]:
+        try:
+            result = done.result()
+            result = replace(result, site=group[0], runs=result.runs or int(isinstance(result, Label)))
+        except AlxasError as error:
+            self._error = error
+            return []
+        except Exception as error:
+            result = Failure(group[0], self.oracle.theory, f"{type(error).__name__}: {error}"[:300], False, runs=1)
+        self._count(result, group)
+        return [result, *(replace(result, site=site, runs=0, seconds=0.0) for site in group[1:])]
+
+    def _count(self, result: Result, group: list[Site]) -> None:
+        self.tally.runs += result.runs
+        self.tally.seconds += result.seconds
+        if isinstance(result, Label):
+            self.tally.labels += len(group)
+            self._streak = 0
+            return
+        self.tally.failures[result.reason] += len(group)
+        self._tried.update(site.key for site in group)
+        self._streak += 1
+        # Once jobs have succeeded, a streak of FEFF's own stops is a difficult molecule, not a broken set-up.
+        if self._streak >= FAILURES_IN_A_ROW and not (self.tally.labels and result.lasting):
+            self._error = all_failed(self._streak, result.reason)
+
+
+def all_failed(count: int, reason: str) -> AlxasError:
+    return AlxasError(f"{count} calculations in a row failed: {reason.rstrip('.')}. `alxas doctor` tests the set-up.")

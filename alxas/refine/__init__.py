@@ -1,0 +1,1 @@
+"""Structure refinement: moves, restraints, the objective and the Monte Carlo."""

@@ -1,0 +1,1 @@
+"""Spectra, grids, broadening, normalisation and readers of measured files."""

@@ -1,0 +1,1 @@
+"""Reading and checking structures; sites, clusters, distortions and QM9."""

@@ -1,0 +1,100 @@
+"""Faults in a structure that would otherwise give a wrong spectrum without a word."""
+
+from functools import lru_cache
+
+import numpy as np
+from ase import Atoms
+from ase.data import chemical_symbols, covalent_radii
+from scipy.spatial.distance import pdist
+
+from alxas.structures.bonds import close_pairs
+
+MOST_ATOMS = 200_000
+HEAVIEST = 96
+OVERLAP = 0.45  # of the sum of covalent radii; a triple bond distorted by 0.15 Å at both ends is at 0.58
+STRETCHED = 1.4  # a triple bond in bohr, read as Å, is at 1.49
+NOBLE_GASES = [2, 10, 18, 36, 54, 86]
+NON_METALS = [6, 7, 8, 9, 15, 16, 17, 35, 53]
+_AS_IS = "If the structure is meant so, pass --as-is (`as_is: true` in a campaign)."
+
+
+def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
+    """Why the structure cannot be used, or None. `as_is` waives the guesses at units and missing hydrogens."""
+    numbers = atoms.numbers
+    if not 0 < len(numbers) <= MOST_ATOMS:
+        return f"it has {len(numbers):,} atoms; alxas takes 1 to {MOST_ATOMS:,}."
+    if not np.isfinite(atoms.positions).all():
+        return f"atom {np.flatnonzero(~np.isfinite(atoms.positions).all(axis=1))[0]} has a coordinate that is NaN."
+    if numbers.min() < 1 or numbers.max() > HEAVIEST:
+        odd = np.flatnonzero((numbers < 1) | (numbers > HEAVIEST))[0]
+        return f"atom {odd} ({chemical_symbols[numbers[odd]]}) is a dummy or heavier than curium. Remove it."
+    if fault := _cell_fault(atoms) or _partial_occupancy(atoms):
+        return fault
+    closest = _closest_ratio(atoms)
+    if closest < OVERLAP:
+        return _overlap(atoms)
+    if as_is or len(numbers) == 1:
+        return None
+    if closest > STRETCHED and not np.isin(numbers, NOBLE_GASES).any():
+        return f"no two atoms are close enough to bond. Are the coordinates in bohr? Convert them to Å. {_AS_IS}"
+    return _missing_hydrogens(atoms) if numbers.min() > 1 else None
+
+
+def _cell_fault(atoms: Atoms) -> str | None:
+    if not atoms.pbc.any():
+        return None
+    if not np.isfinite(atoms.cell.array).all() or (atoms.cell.lengths()[atoms.pbc] == 0).any():
+        return "it is marked periodic but has no cell. Give its Lattice, or set pbc to F F F."
+    if abs(np.linalg.det(atoms.cell.complete().array)) < len(atoms) * atoms.pbc.all() + 1e-6:
+        return "its cell holds under 1 Å³ per atom. Is it in nm? Convert it to Å."
+    return None
+
+
+def _partial_occupancy(atoms: Atoms) -> str | None:
+    shares = [share for site in atoms.info.get("occupancy", {}).values() for share in site.values()]
+    shares.extend(atoms.arrays.get("occupancy", ()))
+    if any(isinstance(share, float | int) and 0 < share < 0.99 for share in shares):
+        return "it has partly occupied sites, and a spectrum needs one definite arrangement. Make an ordered model."
+    return None
+
+
+def _closest_ratio(atoms: Atoms) -> float:
+    if len(atoms) > 300 or atoms.pbc.any():
+        return float(close_pairs(atoms, STRETCHED).ratios.min(initial=np.inf))
+    return float((pdist(atoms.positions) / _radius_sums(atoms.numbers.tobytes())).min(initial=np.inf))
+
+
+@lru_cache(maxsize=64)
+def _radius_sums(numbers: bytes) -> np.ndarray:
+    radii = covalent_radii[np.frombuffer(numbers, int)]
+    return np.asarray((radii[:, None] + radii)[np.triu_indices(len(radii), 1)])
+
+
+def _overlap(atoms: Atoms) -> str:
+    pairs = close_pairs(atoms, OVERLAP)
+    worst = pairs.ratios.argmin()
+    first, second = sorted((pairs.first[worst], pairs.second[worst]))
+    crowded = len(np.unique(pairs.first)) == len(atoms) and 0.05 < pairs.ratios[worst] < 0.15
+    cure = "Are the coordinates in nm? Convert them to Å." if crowded else "Move or remove one."
+    return f"atoms {first} and {second} overlap, {np.linalg.norm(pairs.vectors[worst]):.3f} Å apart. {cure}"
+
+
+def _missing_hydrogens(atoms: Atoms) -> str | None:
+    """Without any hydrogen: a carbon at the end of a single bond or in a bend, or a lone oxygen, lacks some."""
+    pairs = close_pairs(atoms)
+    counts = np.bincount(pairs.first, minlength=len(atoms))
+    for index in np.flatnonzero(((atoms.numbers == 6) & (counts < 3)) | ((atoms.numbers == 8) & (counts == 0))):
+        own = pairs.first == index
+        if counts[index] == 0:
+            bare = bool(np.isin(atoms.numbers, NON_METALS).all())
+        elif not np.isin(atoms.numbers[pairs.second[own]], NON_METALS).all():
+            bare = False
+        elif counts[index] == 1:
+            bare = pairs.ratios[own][0] > (0.92 if atoms.numbers[pairs.second[own][0]] > 6 else 0.86)
+        else:
+            one, other = pairs.vectors[own]
+            bare = one @ other > np.cos(np.radians(140)) * np.linalg.norm(one) * np.linalg.norm(other)
+        if bare:
+            symbol = chemical_symbols[atoms.numbers[index]]
+            return f"its hydrogens seem to be missing: atom {index} ({symbol}) has too few bonds. Add them. {_AS_IS}"
+    return None

@@ -1,0 +1,98 @@
+"""An absorbing site: a structure and the index of the atom that absorbs."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.data import atomic_numbers, chemical_symbols
+
+from alxas.errors import AlxasError
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One absorbing atom. Sites of one structure share its `Atoms`, which nothing here changes."""
+
+    atoms: Atoms
+    index: int
+
+    @property
+    def name(self) -> str:
+        """The molecule's name. Splits keep everything with one name on one side."""
+        return name_of(self.atoms)
+
+    @property
+    def absorber(self) -> str:
+        return str(chemical_symbols[self.atoms.numbers[self.index]])
+
+    @property
+    def key(self) -> str:
+        """A digest of the geometry, to 1e-5 Å, and of the absorber's index."""
+        return f"{geometry_key(self.atoms)}:{self.index}"
+
+    @property
+    def delta(self) -> float:
+        """By how many Å each atom was distorted; 0 for a structure as it came."""
+        return float(self.atoms.info.get("delta", 0.0))
+
+    def to_json(self) -> dict[str, Any]:
+        atoms = self.atoms
+        geometry = {"numbers": atoms.numbers, "positions": atoms.positions}
+        if atoms.pbc.any():
+            geometry |= {"cell": atoms.cell.array, "pbc": atoms.pbc}
+        info = {"name": self.name, "delta": self.delta}
+        return {"index": int(self.index), "atoms": {key: part.tolist() for key, part in geometry.items()} | {"info": info}}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Site":
+        return cls(Atoms(**content["atoms"]), content["index"])
+
+
+def name_of(atoms: Atoms) -> str:
+    name = atoms.info.get("name")
+    return str(atoms.get_chemical_formula() if name is None else name)
+
+
+def geometry_key(atoms: Atoms) -> str:
+    lattice = atoms.cell.array * atoms.pbc[:, None]
+    steps = np.rint(np.vstack([atoms.positions, lattice]) * 1e5)
+    return hashlib.blake2b(np.append(atoms.numbers, steps).astype("<i8").tobytes(), digest_size=12).hexdigest()
+
+
+def element(text: str) -> str:
+    """The symbol of an element given in any letter case, or by its atomic number."""
+    text = text.strip()
+    symbol = chemical_symbols[int(text)] if text.isdecimal() and int(text) < len(chemical_symbols) else text.title()
+    if not atomic_numbers.get(symbol):
+        raise AlxasError(f"{text!r} is not an element. Give a symbol such as C or Fe.")
+    return str(symbol)
+
+
+def sites_of(atoms: Atoms, absorber: str) -> list[Site]:
+    """Every site of the absorber, or only the one that the frame names in `absorber_index`."""
+    number = atomic_numbers[element(absorber)]
+    indices = np.flatnonzero(atoms.numbers == number).tolist()
+    if "absorber_index" in atoms.info:
+        indices = [index for index in indices if index == atoms.info["absorber_index"]]
+    return [Site(atoms, index) for index in indices]
+
+
+def by_structure(sites: Iterable[Site]) -> Iterator[list[Site]]:
+    """The runs of consecutive sites that share one `Atoms`."""
+    return (list(group) for _, group in groupby(sites, lambda site: id(site.atoms)))
+
+
+def in_batches(sites: Iterable[Site], size: int) -> Iterator[list[Site]]:
+    """Batches of about `size` sites that keep each structure whole."""
+    batch: list[Site] = []
+    for group in by_structure(sites):
+        batch += group
+        if len(batch) >= size:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

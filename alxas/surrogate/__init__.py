@@ -1,0 +1,1 @@
+"""Models that predict a spectrum with an error bar; their training, metrics and files."""

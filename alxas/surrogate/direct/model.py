@@ -1,0 +1,76 @@
+"""`--recipe direct`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from alxas.dataset.labels import Label, spectra_on
+from alxas.dataset.splits import split
+from alxas.progress import Progress
+from alxas.structures.sites import Site
+from alxas.surrogate.batch import Batch, joined
+from alxas.surrogate.direct.network import DirectSettings, Inputs, Network
+from alxas.surrogate.direct.training import default_steps, train_network
+from alxas.surrogate.model import MOST_CALIBRATED, DifferentiableModel, HeldOut, each_result
+
+
+class Direct(DifferentiableModel[DirectSettings]):
+    recipe = "direct"
+    settings_type = DirectSettings
+
+    networks: list[Network]
+
+    @property
+    def radius(self) -> float:
+        return self.settings.radius
+
+    def spectra(self, batch: Batch) -> Tensor:
+        return self._members(batch)[0].mean(dim=0)
+
+    def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, Tensor]:
+        mu, doubt = self._members(self.batch(sites))
+        if len(mu) == 1:
+            return mu[0], doubt[0]
+        mean = mu.mean(dim=0)
+        return mean, ((mu - mean).square() + doubt.square()).mean(dim=0).sqrt()
+
+    def _members(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        inputs = Inputs.of(batch, self.radius)
+        mu, doubt = zip(*(network(inputs) for network in self.networks), strict=True)
+        return torch.stack(mu), torch.stack(doubt)
+
+    def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
+        settings = self.settings
+        train, valid = split(labels, float(np.clip(60 / len(labels), 0.04, 0.2)), rng)
+        train, valid = train + valid[MOST_CALIBRATED:], valid[:MOST_CALIBRATED]
+        chunks = (train[start : start + 4096] for start in range(0, len(train), 4096))
+        batch = joined([self.batch([label.site for label in chunk]).to(torch.device("cpu")) for chunk in chunks])
+        spectra = torch.from_numpy(spectra_on(train, self.energy))
+        steps = settings.steps or default_steps(len(train), settings.batch_size)
+        if warm:
+            steps = min(steps, 300)
+            settings = settings.model_copy(update={"learning_rate": settings.learning_rate / 10})
+        else:
+            self.networks = [self._new_network(spectra, rng) for _ in range(settings.members)]
+        with progress.bar("training", steps * len(self.networks)) as advance:
+            here = (str(self.device), advance) if self.dispatch is None else (None,)
+            tasks = [(one.cpu(), batch, spectra, settings, steps, int(rng.integers(2**62)), *here) for one in self.networks]
+            self.networks = [one.to(self.device) for one in each_result(self.dispatch, train_network, tasks)]
+        return HeldOut(valid, *self._raw([label.site for label in valid]))
+
+    def _new_network(self, spectra: Tensor, rng: np.random.Generator) -> Network:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(rng.integers(2**62)))
+            network = Network(len(self.energy), self.settings.width)
+        network.mean, network.scale = spectra.mean(dim=0), spectra.std(dim=0).mean() + 1e-6
+        return network
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        return nn.ModuleList(self.networks).state_dict(), {}
+
+    def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
+        self.networks = [Network(len(self.energy), self.settings.width) for _ in range(self.settings.members)]
+        nn.ModuleList(self.networks).to(self.device).load_state_dict(tensors)

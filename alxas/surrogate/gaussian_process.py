@@ -1,0 +1,90 @@
+"""Gaussian-process regression of many outputs on one kernel, with a relevance for each feature."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_SUBSET = 320  # labels in each step of tuning
+
+
+class GaussianProcess(nn.Module):
+    """A smooth kernel, a rough one that lets a label correct its close neighbours, and a linear one."""
+
+    inputs: Tensor  # (n, features)
+    scores: Tensor  # (n, components) the targets in their principal components
+    components: Tensor  # (components, outputs)
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.relevance = nn.Parameter(torch.full((features,), -3.3))
+        self.slopes = nn.Parameter(torch.full((features,), -2.0))
+        self.levels = nn.Parameter(torch.tensor([0.0, -3.0, -3.0]))  # smooth, rough, noise
+        for name in ("inputs", "scores", "components"):
+            self.register_buffer(name, torch.empty(0))
+
+    def fit(self, inputs: Tensor, targets: Tensor, steps: int, rate: float, rng: np.random.Generator) -> None:
+        """Takes centred targets. `steps` of gradient ascent on the marginal likelihood tune the kernel."""
+        left, sizes, right = torch.linalg.svd(targets.double(), full_matrices=False)
+        kept = max(1, min(32, int((sizes > 3e-4 * sizes[0]).sum())))
+        self.inputs, self.scores, self.components = inputs.float(), (left * sizes)[:, :kept].float(), right[:kept].float()
+        leading, weights = left[:, :4] * len(inputs) ** 0.5, sizes[:4] / sizes[:4].sum().clamp(min=1e-12)
+        start = [parameter.detach().clone() for parameter in self.parameters()]
+        optimiser = torch.optim.Adam(self.parameters(), rate)
+        with torch.enable_grad():
+            for _ in range(steps):
+                rows = torch.from_numpy(rng.permutation(len(inputs))[:_SUBSET])
+                factor = self._factor(self.inputs[rows])
+                misfit = torch.linalg.solve_triangular(factor, leading[rows], upper=False).square().mean(dim=0)
+                prior = sum((now - then).square().sum() for now, then in zip(self.parameters(), start, strict=True))
+                loss = weights @ (misfit + 1e-12).log() / 2 + factor.diagonal().log().mean() + 0.05 * prior / len(inputs)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+        vars(self).pop("_solved", None)
+
+    def mean(self, inputs: Tensor) -> Tensor:
+        return (self._kernel(inputs, self.inputs) @ self._solved[1]).float() @ self.components
+
+    def deviation(self, inputs: Tensor) -> Tensor:
+        """The posterior's standard deviation, in the units that `left_out` reports."""
+        explained = torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
+        prior = self.levels[:2].exp().square().sum() + self._noise + 1 + (inputs * self.slopes.exp()).square().sum(dim=1)
+        return (prior - explained.square().sum(dim=0)).clamp(min=self._noise).sqrt().float()
+
+    def left_out(self, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """Each label's residual (n, outputs) and deviation (n,), had its whole group been left out. Exact."""
+        factor, weights = self._solved
+        precision = torch.cholesky_inverse(factor)
+        variance = 1 / precision.diagonal()
+        residuals = weights * variance[:, None]
+        names, sizes = groups.unique(return_counts=True)
+        for name in names[sizes > 1]:
+            rows = torch.where(groups == name)[0]
+            covariance = torch.linalg.inv(precision[rows[:, None], rows])
+            residuals[rows], variance[rows] = covariance @ weights[rows], covariance.diagonal()
+        return residuals.float() @ self.components, variance.sqrt().float()
+
+    @property
+    def _noise(self) -> Tensor:
+        return self.levels[2].exp().square() + 1e-6
+
+    @cached_property
+    def _solved(self) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            factor = self._factor(self.inputs)
+            return factor, torch.cholesky_solve(self.scores.double(), factor)
+
+    def _factor(self, inputs: Tensor) -> Tensor:
+        noise = self._noise * torch.eye(len(inputs), device=inputs.device)
+        return torch.linalg.cholesky_ex(self._kernel(inputs, inputs) + noise).L
+
+    def _kernel(self, these: Tensor, those: Tensor) -> Tensor:
+        these, those, relevance = these.double(), those.double(), self.relevance.exp()
+        a, b = these * relevance, those * relevance
+        r = torch.addmm(a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1), a, b.T, alpha=-2).clamp(min=1e-12).sqrt()
+        smooth, rough = self.levels[:2].exp().square()
+        decay = torch.exp(-2 * r)
+        curved = decay * (smooth * (1 + r * (2 + 4 / 3 * r)) + rough * decay.square())
+        return torch.addmm(curved + 1, these * self.slopes.exp().square(), those.T)

@@ -1,0 +1,186 @@
+"""What the four recipes share: their domain, batching, calibration and the checks on what they are fed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from ase.data import chemical_symbols
+from torch import Tensor
+
+from alxas.dataset.labels import Label, Theory, of_one_theory, spectra_on
+from alxas.errors import AlxasError
+from alxas.progress import SILENT, Progress
+from alxas.settings import Settings
+from alxas.spectra.grids import grid_for
+from alxas.structures.checks import fault_in
+from alxas.structures.sites import Site, by_structure, element, geometry_key
+from alxas.surrogate.batch import Batch, batch_of
+from alxas.surrogate.calibration import Calibration, calibrate
+from alxas.surrogate.protocol import FEWEST_LABELS, Prediction
+
+RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
+Dispatch = Callable[..., Future[Any]]
+MOST_CALIBRATED = 2000
+
+
+def each_result(dispatch: Dispatch | None, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+    """The function's result for each task, in order: computed here, or all at once through `dispatch`."""
+    if dispatch is None:
+        return (function(*task) for task in tasks)
+    return (future.result() for future in [dispatch(function, *task) for task in tasks])
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    """The named device, or the GPU where there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise AlxasError(f"{name!r} is no device. Use cpu, cuda or cuda:1.") from None
+    if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
+        raise AlxasError(f"PyTorch sees no CUDA device {name!r} here. Use --device cpu.")
+    return device
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What a model was trained on."""
+
+    theory: Theory
+    energy: np.ndarray
+    elements: frozenset[int]
+    periodic: frozenset[bool]
+    labels: int
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Predictions of labels by a model that did not learn from their molecules."""
+
+    labels: Sequence[Label]
+    mu: np.ndarray
+    spread: np.ndarray
+
+
+class Model(ABC, Generic[RecipeSettings]):
+    recipe: ClassVar[str]
+    settings_type: ClassVar[type[Any]]
+    learns_from_all_absorbers: ClassVar[bool] = False
+    cheap_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that can be changed on a trained model, whose next fit then reuses nearly all its work."""
+    sites_at_once: int = 256
+
+    def __init__(self, absorber: str, settings: RecipeSettings | None = None, device: str | None = None) -> None:
+        self.absorber = element(absorber)
+        self.settings: RecipeSettings = settings or self.settings_type()
+        self.device = choose_device(device)
+        self.calibration = Calibration()
+        self.trained_on: Domain | None = None
+        self.dispatch: Dispatch | None = None
+        """Where set, such as to `Workers.train`, independent members are trained through it."""
+
+    @property
+    def domain(self) -> Domain:
+        if self.trained_on is None:
+            raise AlxasError("The model has not been trained yet.")
+        return self.trained_on
+
+    @property
+    def energy(self) -> np.ndarray:
+        return self.domain.energy
+
+    def refusal(self, site: Site) -> str | None:
+        if (domain := self.trained_on) is None:
+            return "the model has not been trained yet."
+        atoms, cure = site.atoms, "Label such structures (`alxas label`, or a screening campaign) and train on them."
+        if site.absorber != self.absorber:
+            return f"atom {site.index} is {site.absorber}, and the model is for {self.absorber}."
+        if (periodic := any(atoms.pbc)) not in domain.periodic:
+            if periodic:
+                return f"it is periodic, and the model knows only molecules. Remove a mere box (pbc). Else: {cure}"
+            return f"it is a molecule, and the model knows only crystals. {cure}"
+        if unseen := set(atoms.numbers.tolist()) - domain.elements:
+            return f"the model never saw {', '.join(chemical_symbols[number] for number in sorted(unseen))}. {cure}"
+        return None
+
+    def predict(self, sites: Sequence[Site], *, checked: bool = False) -> Prediction:
+        """`checked` says that the caller has already asked `refusal`, of structures from our readers."""
+        if not sites:
+            raise AlxasError(f"There is no {self.absorber} site to predict.")
+        for group in () if checked else by_structure(sites):
+            if reason := fault_in(group[0].atoms, as_is=True) or next(filter(None, map(self.refusal, group)), None):
+                raise AlxasError(f"{group[0].name}: {reason}")
+        mu, spread = self._raw(sites)
+        return Prediction(self.energy, mu, self.calibration.sigma(mu, spread), spread, self.calibration.correlation)
+
+    def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = SILENT) -> None:
+        """Learns from all the labels, starting from the present state where that still applies, and calibrates σ."""
+        labels = of_one_theory(labels)
+        own = [label for label in labels if label.site.absorber == self.absorber]
+        if len(own) < FEWEST_LABELS:
+            raise AlxasError(f"Training needs at least {FEWEST_LABELS} {self.absorber} labels; there are {len(own)}.")
+        labels = labels if self.learns_from_all_absorbers else own
+        elements = frozenset().union(*(label.site.atoms.numbers.tolist() for label in labels))
+        before = self.trained_on
+        warm = before is not None and before.theory == own[0].theory and elements <= before.elements
+        energy = before.energy if before and warm else grid_for(self.absorber, [label.energy for label in own])
+        periodic = frozenset(any(label.site.atoms.pbc) for label in labels)
+        self.trained_on = Domain(own[0].theory, energy, before.elements if before and warm else elements, periodic, len(own))
+        try:
+            if held_out := self._fit(labels, warm, rng, progress):
+                self._calibrate(held_out)
+        except BaseException:
+            self.trained_on = None
+            raise
+
+    def calibrate(self, labels: Sequence[Label]) -> None:
+        """Fits σ anew, to labels that the model was not trained on."""
+        self._calibrate(HeldOut(labels, *self._raw([label.site for label in labels])))
+
+    def _calibrate(self, held_out: HeldOut) -> None:
+        labels, rows = held_out.labels[:MOST_CALIBRATED], slice(MOST_CALIBRATED)
+        geometries = np.array([geometry_key(label.site.atoms) for label in labels])
+        self.calibration = calibrate(spectra_on(labels, self.energy), held_out.mu[rows], held_out.spread[rows], geometries)
+
+    def _raw(self, sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray]:
+        mu, spread = np.empty((2, len(sites), len(self.energy)), np.float32)
+        step = self.sites_at_once * (1 if self.device.type == "cpu" else 8)
+        with torch.no_grad():
+            for start in range(0, len(sites), step):
+                rows = slice(start, start + step)
+                mu[rows], spread[rows] = (part.cpu().numpy() for part in self._predict(sites[rows]))
+        return mu, spread
+
+    @abstractmethod
+    def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut | None:
+        """Trains, and returns what to calibrate σ on."""
+
+    @abstractmethod
+    def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, Tensor]:
+        """μ and the raw spread, each (sites, energies)."""
+
+    @abstractmethod
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The tensors and the plain values that `restore` needs."""
+
+    @abstractmethod
+    def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None: ...
+
+
+class DifferentiableModel(Model[RecipeSettings]):
+    """A model whose spectra are a torch function of the positions."""
+
+    @property
+    @abstractmethod
+    def radius(self) -> float:
+        """Atoms beyond this many Å from the absorber do not matter."""
+
+    @abstractmethod
+    def spectra(self, batch: Batch) -> Tensor:
+        """μ (sites, energies), differentiable with respect to `batch.vectors`."""
+
+    def batch(self, sites: Sequence[Site]) -> Batch:
+        return batch_of(sites, self.radius).to(self.device)

@@ -1,0 +1,29 @@
+"""The recipes by name."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from alxas.errors import AlxasError
+from alxas.settings import suggest
+from alxas.surrogate.direct.model import Direct
+from alxas.surrogate.model import Model
+from alxas.surrogate.paper.model import Paper
+from alxas.surrogate.ridge import Ridge
+from alxas.surrogate.scattering.model import Scattering
+
+Recipe = Literal["scattering", "direct", "ridge", "paper"]
+RECIPES: dict[str, type[Model[Any]]] = {kind.recipe: kind for kind in (Scattering, Direct, Ridge, Paper)}
+
+
+def recipe_named(name: str) -> type[Model[Any]]:
+    if name.lower() not in RECIPES:
+        raise AlxasError(f"{name!r} is no recipe. {suggest(name, RECIPES)}")
+    return RECIPES[name.lower()]
+
+
+def new_model(
+    recipe: str, absorber: str, settings: Mapping[str, Any] | None = None, device: str | None = None
+) -> Model[Any]:
+    """An untrained model."""
+    kind = recipe_named(recipe)
+    return kind(absorber, kind.settings_type.checked(dict(settings or {}), f"{kind.recipe} settings"), device)

@@ -1,0 +1,1 @@
+"""The scattering ensemble: members learn phase shifts, and a fixed layer solves the multiple scattering."""

@@ -1,0 +1,129 @@
+"""The regression from features to curves, and the members that stand for its error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from alxas.surrogate.gaussian_process import GaussianProcess
+
+DEGREES = 4  # phase shifts up to l = 3
+
+
+@dataclass(frozen=True)
+class Inputs:
+    local: Tensor  # (B, P, F)
+    whole: Tensor  # (B, W)
+    numbers: Tensor  # (B, P) each potential's element; 0 where the cluster has none
+
+    def __getitem__(self, rows: Tensor | slice) -> "Inputs":
+        return Inputs(self.local[rows], self.whole[rows], self.numbers[rows])
+
+
+class Members(nn.Module):
+    """One Gaussian process per block of curves: each potential's phase shifts, then those of the whole cluster.
+
+    A member is the mean plus the error that was really made on one left-out training label, in all blocks at once,
+    scaled to the posterior's deviation here. So members keep the way in which the errors of different curves cancel.
+    """
+
+    def __init__(self, elements: list[int]) -> None:
+        super().__init__()
+        self.potentials, self.heaviest = 1 + len(elements), max(elements)
+        self.processes = nn.ModuleDict()
+        self.tables: dict[str, Tensor] = {}
+
+    def fit(
+        self, inputs: Inputs, targets: list[Tensor], groups: Tensor, count: int, steps: int, rng: np.random.Generator
+    ) -> tuple[list[Tensor], Tensor]:
+        """Returns the left-out predictions of the targets, and their deviations (B, blocks)."""
+        warm = bool(self.processes)
+        if not warm:
+            self._set_scales(inputs)
+        donors = torch.from_numpy(rng.permutation(len(groups))).to(groups.device)
+        left_out, deviations = [], torch.zeros(len(groups), len(targets), device=groups.device)
+        for block, (target, (features, numbers)) in enumerate(zip(targets, self._views(inputs, len(targets)), strict=True)):
+            rows, residuals = numbers > 0, torch.zeros_like(target)
+            if rows.any():
+                self.tables[f"means.{block}"] = means = self._means_by(numbers, target)
+                if str(block) not in self.processes:
+                    self.processes[str(block)] = GaussianProcess(features.shape[1]).to(features.device)
+                process = self._process(block)
+                process.fit(features[rows], (target - means[numbers])[rows], steps, 0.04 if warm else 0.12, rng)
+                residuals[rows], deviations[rows, block] = process.left_out(groups[rows])
+                # A donor without this element borrows the error of one that has it.
+                stand_ins = donors[rows[donors]].repeat(count)[-count:]
+                chosen = torch.where(rows[donors.repeat(count)[:count]], donors.repeat(count)[:count], stand_ins)
+                self.tables[f"errors.{block}"] = residuals[chosen] / deviations[chosen, block, None]
+            left_out.append(target - residuals)
+        return left_out, deviations
+
+    def mean(self, inputs: Inputs, blocks: int) -> list[Tensor]:
+        curves = []
+        for block, (features, numbers) in enumerate(self._views(inputs, blocks)):
+            if str(block) in self.processes and numbers.any():
+                curves.append(self.tables[f"means.{block}"][numbers] + self._process(block).mean(features))
+            else:
+                curves.append(features.new_zeros(len(features), self.tables["means.0"].shape[1]))
+        return curves
+
+    def deviations(self, inputs: Inputs, blocks: int) -> Tensor:
+        deviations = inputs.whole.new_zeros(len(inputs.whole), blocks)
+        for block, (features, numbers) in enumerate(self._views(inputs, blocks)):
+            if str(block) in self.processes and (rows := numbers > 0).any():
+                deviations[rows, block] = self._process(block).deviation(features[rows])
+        return deviations
+
+    def errors(self, block: int) -> Tensor:
+        """(members, outputs) per unit of deviation."""
+        return self.tables.get(f"errors.{block}", torch.zeros_like(self.tables["errors.0"]))
+
+    def state(self) -> dict[str, Tensor]:
+        return self.state_dict() | self.tables
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        self.tables = {name: tensor for name, tensor in tensors.items() if not name.startswith("processes.")}
+        for name, tensor in tensors.items():
+            if name.endswith(".inputs"):
+                self.processes[name.split(".")[1]] = process = GaussianProcess(tensor.shape[1]).to(tensor.device)
+                for part in ("inputs", "scores", "components"):
+                    setattr(process, part, tensors[name.replace("inputs", part)])
+        self.load_state_dict({name: tensors[name] for name in self.state_dict()})
+
+    def _process(self, block: int) -> GaussianProcess:
+        process = self.processes[str(block)]
+        assert isinstance(process, GaussianProcess)
+        return process
+
+    def _set_scales(self, inputs: Inputs) -> None:
+        present = inputs.numbers > 0
+        self.tables["local_means"] = self._means_by(inputs.numbers.flatten(), inputs.local.flatten(0, 1))
+        centred = inputs.local - self.tables["local_means"][inputs.numbers]
+        self.tables["local_scales"] = _scales(centred[present])
+        whole = self._whole(inputs, centred * present[..., None] / self.tables["local_scales"])
+        self.tables["whole_means"], self.tables["whole_scales"] = whole.mean(dim=0), _scales(whole)
+
+    def _whole(self, inputs: Inputs, local: Tensor) -> Tensor:
+        """The whole cluster's features, with the composition's mean of the local ones for hydrogen and for the rest."""
+        shares, light = inputs.whole[:, -self.potentials :], inputs.numbers == 1
+        means = torch.stack([shares * light, shares * ~light], dim=1) @ local
+        return torch.cat([inputs.whole, inputs.numbers[:, :1], means.flatten(1)], dim=1)
+
+    def _views(self, inputs: Inputs, blocks: int) -> list[tuple[Tensor, Tensor]]:
+        """For each block, its standardised features and the element that it belongs to."""
+        tables = self.tables
+        local = (inputs.local - tables["local_means"][inputs.numbers]) / tables["local_scales"] * (inputs.numbers > 0)[..., None]
+        whole = (self._whole(inputs, local) - tables["whole_means"]) / tables["whole_scales"]
+        slots = [block if block < self.potentials else 0 for block in range(blocks)]
+        return [(torch.cat([local[:, slot], whole], dim=1), inputs.numbers[:, slot]) for slot in slots]
+
+    def _means_by(self, numbers: Tensor, values: Tensor) -> Tensor:
+        """The mean of the values for each atomic number, as a table."""
+        counts = numbers.bincount(minlength=self.heaviest + 1)[:, None]
+        return values.new_zeros(len(counts), values.shape[1]).index_add_(0, numbers, values) / counts.clamp(min=1)
+
+
+def _scales(values: Tensor) -> Tensor:
+    """A feature that never varied gets a scale by which any change counts as new."""
+    return values.std(dim=0, correction=0).clamp(min=1e-3)
