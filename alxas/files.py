@@ -18,6 +18,10 @@ def bundled(folder: str) -> Path:
     return package / "bundled" / folder if (package / "bundled").is_dir() else package.parent / folder
 
 
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("campaigns").glob("*.yaml"))}
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write a file at. It takes the place of `path` only once it is whole."""

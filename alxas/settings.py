@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -28,7 +28,7 @@ class Settings(BaseModel):
             if key not in cls.model_fields:
                 hint = suggest(key, cls.model_fields)
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", {"key": key, "hint": hint})
-        return given
+        return {key: _in_own_case(value, cls.model_fields[key].annotation) for key, value in given.items()}
 
     @classmethod
     def checked(cls, given: Any, source: str, prefix: Sequence[str] = ()) -> Self:
@@ -37,6 +37,19 @@ class Settings(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise AlxasError(_explain(error.errors()[0], source, prefix)) from None
+
+
+def _in_own_case(value: Any, annotation: Any) -> Any:
+    """A choice such as `Scattering` or `l3`, spelled as its setting spells it; an empty section as one."""
+    if value is None and isinstance(annotation, type) and issubclass(annotation, Settings):
+        return {}
+    choices = [
+        choice
+        for part in (annotation, *get_args(annotation))
+        if get_origin(part) is Literal
+        for choice in get_args(part)
+    ]
+    return next((choice for choice in choices if choice.lower() == str(value).strip().lower()), value)
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
@@ -111,10 +124,14 @@ def with_overrides(content: dict[str, Any], overrides: Iterable[str]) -> dict[st
     return content
 
 
-def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    nested = {
-        key: merged(base[key], value)
-        for key, value in changes.items()
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-    }
-    return base | changes | nested
+def merged(base: Any, changes: Any) -> Any:
+    """Sections merge key by key. A section whose keys are numbers changes, or appends, those entries of a list."""
+    if not isinstance(changes, dict) or not changes:
+        return base if changes == {} and isinstance(base, dict) else changes
+    if all(key.isdecimal() for key in changes) and not isinstance(base, dict):
+        entries = dict(enumerate(base if isinstance(base, list) else []))
+        return list(
+            (entries | {int(key): merged(entries.get(int(key)), value) for key, value in changes.items()}).values()
+        )
+    base = base if isinstance(base, dict) else {}
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}

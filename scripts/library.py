@@ -15,10 +15,12 @@ MOST_PER_ABSORBER = 2000
 
 
 def training_sites(per_absorber: int) -> list[Site]:
-    """Sites of unreserved molecules, the absorbers in turn. Every third is distorted by up to 0.15 Å."""
+    """All sites of the smallest unreserved molecules, then diverse ones, a third distorted by up to 0.15 Å."""
     molecules = list(qm9_molecules(lambda qm9_id: not is_reserved(qm9_id)))
     columns = [_diverse(molecules, absorber, np.random.default_rng([1, i])) for i, absorber in enumerate(ABSORBERS)]
-    return [column[row] for row in range(per_absorber) for column in columns]
+    smallest = [atoms for atoms in molecules if (atoms.numbers > 1).sum() <= 4]
+    whole = [site for atoms in smallest for absorber in ABSORBERS for site in sites_of(atoms, absorber)]
+    return whole + [column[row] for row in range(per_absorber) for column in columns]
 
 
 def reserved_sites() -> list[Site]:

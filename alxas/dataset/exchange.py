@@ -3,6 +3,7 @@
 import base64
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,14 +23,37 @@ _shared_mesh = lru_cache(maxsize=4)(numbers_in)
 
 
 def read_labels(
-    path: str | Path, absorber: str | None = None, theory_id: str | None = None, on_bad: OnBadFrame = refuse
+    path: str | Path,
+    absorber: str | None = None,
+    theory_id: str | None = None,
+    on_bad: OnBadFrame = refuse,
+    theory_of: str | None = None,
 ) -> list[Label]:
-    """The labels of a store or a labelled extended XYZ file: of one absorber, or all; of one theory always."""
-    absorber = absorber and element(absorber)
-    labels = [label for label in stream_labels(Path(path), on_bad) if absorber in (None, label.site.absorber)]
-    if not labels:
-        raise AlxasError(f"{path} holds no {absorber or 'usable'} labels. `alxas data info` lists what it has.")
-    return of_one_theory(labels, theory_id)
+    """The labels of a store or a labelled extended XYZ file: of one absorber, or all; of one theory always.
+
+    With `theory_of`, they are the labels of all absorbers by the theory of that one's.
+    """
+    deciding = element(named) if (named := theory_of or absorber) else None
+    labels = [label for label in stream_labels(Path(path), on_bad) if not absorber or label.site.absorber == deciding]
+    if not (own := [label for label in labels if deciding in (None, label.site.absorber)]):
+        raise AlxasError(f"{path} holds no {deciding or 'usable'} labels. `alxas data info` lists what it has.")
+    theory = of_one_theory(own, theory_id)[0].theory
+    return [label for label in labels if label.theory == theory]
+
+
+def writable_store(path: Path) -> Store:
+    if not is_store(path):
+        raise AlxasError(f"{path}: labels are added to a store, such as labels.sqlite. `alxas data export` writes XYZ.")
+    return Store(path)
+
+
+@contextmanager
+def as_store(path: Path) -> Iterator[Store]:
+    """The store, or a temporary one with the file's labels."""
+    with Store(path, read_only=True) if is_store(path) else Store(":memory:") as store:
+        if not is_store(path):
+            store.add(stream_labels(path))
+        yield store
 
 
 def is_store(path: Path) -> bool:
@@ -63,7 +87,7 @@ def _label(atoms: Atoms) -> Label:
     packed = base64.b64decode(spectrum["xanes_curves"]) if "xanes_curves" in spectrum else None
     if packed:
         Curves.unpack(packed)
-    return Label(Site(atoms, atoms.info.pop("absorber_index")), theory, energy, mu, packed)
+    return Label(Site(atoms, atoms.info.pop("absorber_index")), theory, energy, mu, packed, runs=0)
 
 
 def kev_fault(number: int, last_energy: float) -> str | None:

@@ -39,7 +39,7 @@ class Label:
     mu: np.ndarray
     packed_curves: bytes | None = None
     """`Curves.pack()`, where FEFF's phase shifts were kept."""
-    runs: int = 0
+    runs: int = 1
     """Calculations spent on it here: 0 for an import or for the copy of an equivalent site."""
     seconds: float = 0.0
 
@@ -58,7 +58,7 @@ class Failure:
     reason: str
     lasting: bool = True
     """Whether the same job would fail again. A time-out or a lost worker is tried again by a later run."""
-    runs: int = 0
+    runs: int = 1
     seconds: float = 0.0
 
 

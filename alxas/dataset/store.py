@@ -5,6 +5,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -71,13 +72,13 @@ class Store:
         with self._lock:
             self._connection.close()
 
-    def add(self, results: Iterable[Result]) -> int:
+    def add(self, results: Iterable[Result], *, imported: bool = False) -> int:
         """Commits the results and returns how many were new. A label is never overwritten; a failure is."""
         with self._guarded(), self._connection as connection:
             added, theories = 0, set()
             for result in results:
                 theories.add(result.theory)
-                added += connection.execute(_INSERT, _row(result)).rowcount
+                added += connection.execute(_INSERT, _row(replace(result, runs=0) if imported else result)).rowcount
             rows = [(theory.id, theory.recipe, theory.engine) for theory in theories]
             connection.executemany("INSERT OR IGNORE INTO theories VALUES (?, ?, ?)", rows)
             return added
@@ -144,7 +145,18 @@ def _row(result: Result) -> tuple[object, ...]:
     else:
         reason, lasting = result.reason, result.lasting
     packed = zlib.compress(orjson.dumps(content))
-    return site.key, result.theory.id, site.absorber, site.name, result.runs, result.seconds, reason, lasting, packed, curves
+    return (
+        site.key,
+        result.theory.id,
+        site.absorber,
+        site.name,
+        result.runs,
+        result.seconds,
+        reason,
+        lasting,
+        packed,
+        curves,
+    )
 
 
 def _result(

@@ -34,14 +34,26 @@ class FeffSettings(Settings):
     scratch: str | None = None
     """Where each calculation gets its temporary folder. By default the worker's TMPDIR."""
 
+    @property
+    def template_edge(self) -> str:
+        return Template.load(self.template or "molecule", self.edge).edge
+
 
 class Feff:
     """Computes sites on `workers`. `like` is a typical site, which chooses the template where none is set."""
 
-    def __init__(self, workers: Workers, settings: FeffSettings | None = None, like: Site | None = None) -> None:
+    def __init__(
+        self,
+        workers: Workers,
+        settings: FeffSettings | None = None,
+        like: Site | None = None,
+        template: Template | None = None,
+    ) -> None:
         self.workers, self.settings = workers, settings or FeffSettings()
         name, edge, command = self.settings.template, self.settings.edge, self.settings.command
-        self.template = Template.suited_to(like, edge) if like and not name else Template.load(name or "molecule", edge)
+        self.template = template or (
+            Template.suited_to(like, edge) if like and not name else Template.load(name or "molecule", edge)
+        )
         if like and self.template.edge != "K" and edge_energy(like.absorber, self.template.edge) is None:
             raise AlxasError(f"{like.absorber} has no {self.template.edge} edge.")
         if self.settings.scratch and not Path(self.settings.scratch).is_dir():
@@ -59,7 +71,7 @@ class Feff:
         try:
             text, tries = feff_input(site, self.template), second_tries(site, self.template)
         except ValueError as error:
-            result.set_result(Failure(site, self.theory, f"not sent to FEFF: {error}"))
+            result.set_result(Failure(site, self.theory, f"not sent to FEFF: {error}", runs=0))
             return result
 
         def finish(job: Future[Outcome]) -> None:
@@ -69,7 +81,9 @@ class Feff:
                 result.set_exception(error)
 
         scratch = self.settings.scratch and str(Path(self.settings.scratch).resolve())
-        self.workers.submit(run_job, Job(text, tries, self.command, self.settings.time_limit, scratch)).add_done_callback(finish)
+        self.workers.submit(
+            run_job, Job(text, tries, self.command, self.settings.time_limit, scratch)
+        ).add_done_callback(finish)
         return result
 
     def _result(self, site: Site, outcome: Outcome) -> Result:
@@ -95,4 +109,6 @@ def _resolved(command: str) -> tuple[str, ...]:
         raise AlxasError(f"The FEFF command {command!r} cannot be read: {error}.") from None
     if (found := shutil.which(Path(program).expanduser() if "~" in program else program)) is None:
         raise AlxasError(f"The FEFF command {program!r} was not found, or is not executable. Give its full path.")
-    return str(Path(found).absolute()), *(str(Path(word).absolute()) if Path(word).is_file() else word for word in arguments)
+    return str(Path(found).absolute()), *(
+        str(Path(word).absolute()) if Path(word).is_file() else word for word in arguments
+    )

@@ -46,7 +46,9 @@ def feff_input(site: Site, template: Template, turned: bool = False) -> str:
     for potential, (number, share) in enumerate(zip([numbers[0], *elements], shares, strict=True)):
         lines.append(f"{potential} {number} {chemical_symbols[number]} -1 -1{share}")
     lines += ["ATOMS", "0.000000 0.000000 0.000000 0"]
-    for number, (x, y, z) in zip(numbers[1:MOST_ATOMS], (_TURN.apply(vectors) if turned else vectors)[1:], strict=False):
+    for number, (x, y, z) in zip(
+        numbers[1:MOST_ATOMS], (_TURN.apply(vectors) if turned else vectors)[1:], strict=False
+    ):
         if number in elements:
             lines.append(f"{x:.6f} {y:.6f} {z:.6f} {elements.index(number) + 1}")
     return "\n".join([*lines, "END", ""])

@@ -45,7 +45,9 @@ def parse_curves(files: Mapping[str, str]) -> Curves | None:
         return None
     if not re.search(r"K +shell", header) or not re.search(r"\s0/ *\d+ paths used", header) or fms_radius <= 0:
         return None
-    shifts = [np.pad(rows, ((0, top + 1), (0, 0)))[: top + 1] for rows, top in zip(phases.phase_shifts, l_max, strict=True)]
+    shifts = [
+        np.pad(rows, ((0, top + 1), (0, 0)))[: top + 1] for rows, top in zip(phases.phase_shifts, l_max, strict=True)
+    ]
     # FEFF weights the Green's function with its two dipole elements. Together they are exp(2iδ₁) over its modulus.
     amplitude = -cross_section[:, 2] * (phases.dipoles[:2] ** 2).sum(axis=0) / 3
     curves = Curves(
@@ -65,4 +67,6 @@ def engine_of(files: Mapping[str, str]) -> str:
 
 
 def _table(text: str, columns: int = 6) -> np.ndarray:
-    return np.array([row for line in text.splitlines() if "#" not in line and (row := line.split())], float).reshape(-1, columns)
+    return np.array([row for line in text.splitlines() if "#" not in line and (row := line.split())], float).reshape(
+        -1, columns
+    )

@@ -83,7 +83,9 @@ def _attempt(job: Job, text: str) -> Outcome:
 
 def _crash(folder: Path, status: int) -> Outcome:
     """FEFF's stop codes, such as CORVAL-1, recur for the same input. Other deaths may be the machine's."""
-    lines = [line.strip() for line in (folder / "terminal.txt").read_text(errors="replace").splitlines() if line.strip()]
+    lines = [
+        line.strip() for line in (folder / "terminal.txt").read_text(errors="replace").splitlines() if line.strip()
+    ]
     stops = [line for line in lines if re.search(r"\b[A-Z]{4,}-\d\b|bad counts", line)]
-    reason = " ".join((stops[-1:] or lines[-2:] or ["it printed nothing"]))[-300:]
+    reason = " ".join(stops[-1:] or lines[-2:] or ["it printed nothing"])[-300:]
     return Outcome(reason=f"FEFF stopped with status {status} and no spectrum: {reason}", lasting=bool(stops))

@@ -29,6 +29,7 @@ class Tally:
     runs: int = 0
     seconds: float = 0.0
     failures: Counter[str] = field(default_factory=Counter)
+    known_failures: Counter[str] = field(default_factory=Counter)
 
 
 class Labeller:
@@ -58,17 +59,21 @@ class Labeller:
 
     def is_settled(self, site: Site) -> bool:
         """Whether the site is labelled, on its way, or known to fail."""
-        key = site.key
-        if key in self._flying or key in self._tried:
-            return True
+        return self._standing(site) is not None
+
+    def _standing(self, site: Site) -> Result | Site | None:
+        if (flying := self._flying.get(site.key)) is not None:
+            return flying
         found = self.store.find(site, self.oracle.theory)
-        return found is not None and (isinstance(found, Label) or found.lasting)
+        return None if isinstance(found, Failure) and not found.lasting and site.key not in self._tried else found
 
     def submit(self, sites: Iterable[Site]) -> None:
         """Starts the sites that are not settled, one of each set of equivalent ones. Blocks while the queue is long."""
         for structure in by_structure(sites):
-            wanted = [site for site in structure if not self.is_settled(site)]
-            self.tally.known += len(structure) - len(wanted)
+            standings = [self._standing(site) for site in structure]
+            wanted = [site for site, standing in zip(structure, standings, strict=True) if standing is None]
+            self.tally.known += sum(isinstance(standing, Label) for standing in standings)
+            self.tally.known_failures.update(standing.reason for standing in standings if isinstance(standing, Failure))
             self.on_finished(len(structure) - len(wanted))
             for group in equivalent_groups(wanted):
                 self.wait(until=max(4 * self.oracle.capacity, 200))
@@ -116,13 +121,12 @@ class Labeller:
 
     def _results(self, group: list[Site], done: Future[Result]) -> list[Result]:
         try:
-            result = done.result()
-            result = replace(result, site=group[0], runs=result.runs or int(isinstance(result, Label)))
+            result = replace(done.result(), site=group[0], theory=self.oracle.theory)
         except AlxasError as error:
             self._error = error
             return []
         except Exception as error:
-            result = Failure(group[0], self.oracle.theory, f"{type(error).__name__}: {error}"[:300], False, runs=1)
+            result = Failure(group[0], self.oracle.theory, f"{type(error).__name__}: {error}"[:300], lasting=False)
         self._count(result, group)
         return [result, *(replace(result, site=site, runs=0, seconds=0.0) for site in group[1:])]
 
@@ -142,4 +146,5 @@ class Labeller:
 
 
 def all_failed(count: int, reason: str) -> AlxasError:
-    return AlxasError(f"{count} calculations in a row failed: {reason.rstrip('.')}. `alxas doctor` tests the set-up.")
+    which = "The calculation" if count == 1 else f"{count} calculations in a row"
+    return AlxasError(f"{which} failed: {reason.rstrip('.')}. `alxas doctor` tests the set-up.")

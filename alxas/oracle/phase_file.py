@@ -35,7 +35,9 @@ def parse_phase_file(text: str) -> PhaseFile:
         by_kappa = block(points * (2 * l_max + 1)).reshape(points, -1).T
         numbers.append(number)
         phase_shifts.append(by_kappa[l_max:])
-    return PhaseFile(mesh, reference, fermi_point - 1, numbers, phase_shifts, block(points * channels).reshape(-1, points))
+    return PhaseFile(
+        mesh, reference, fermi_point - 1, numbers, phase_shifts, block(points * channels).reshape(-1, points)
+    )
 
 
 def _unpack(lines: Iterator[str], count: int, width: int) -> np.ndarray:

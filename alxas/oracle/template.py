@@ -44,7 +44,9 @@ class Template:
         if template.values("XANES") is None:
             raise AlxasError(f"{path} has no XANES card, so FEFF would not compute a near-edge spectrum. Add one.")
         if unwanted := [card for card in template.cards if card[:4].strip() in _OWN_STRUCTURE]:
-            raise AlxasError(f"{path}: remove {unwanted[0]!r}. alxas writes the structure, and takes the edge from EDGE.")
+            raise AlxasError(
+                f"{path}: remove {unwanted[0]!r}. alxas writes the structure, and takes the edge from EDGE."
+            )
         return template if edge in (None, template.edge) else template.with_card("EDGE", [str(edge)])
 
     @classmethod

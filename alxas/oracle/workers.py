@@ -101,7 +101,9 @@ class Workers:
         if not self.resources.is_local:
             parent = Path(self.resources.shared_folder or Path.home() / ".cache" / "alxas").resolve()
             if not re.fullmatch(r"[\w./@+-]+", str(parent)):
-                raise AlxasError(f"Parsl cannot work in {parent}. Set resources.shared_folder to a path without spaces.")
+                raise AlxasError(
+                    f"Parsl cannot work in {parent}. Set resources.shared_folder to a path without spaces."
+                )
             parent.mkdir(parents=True, exist_ok=True)
         self._folders.append(Path(tempfile.mkdtemp(prefix="alxas-parsl-", dir=parent)))
         return self._folders[-1]

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -29,7 +30,7 @@ class Site:
     def absorber(self) -> str:
         return str(chemical_symbols[self.atoms.numbers[self.index]])
 
-    @property
+    @cached_property
     def key(self) -> str:
         """A digest of the geometry, to 1e-5 Å, and of the absorber's index."""
         return f"{geometry_key(self.atoms)}:{self.index}"
@@ -45,7 +46,10 @@ class Site:
         if atoms.pbc.any():
             geometry |= {"cell": atoms.cell.array, "pbc": atoms.pbc}
         info = {"name": self.name, "delta": self.delta}
-        return {"index": int(self.index), "atoms": {key: part.tolist() for key, part in geometry.items()} | {"info": info}}
+        return {
+            "index": int(self.index),
+            "atoms": {key: part.tolist() for key, part in geometry.items()} | {"info": info},
+        }
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Site":

@@ -22,7 +22,9 @@ class Calibration:
 
     def sigma(self, mu: np.ndarray, spread: np.ndarray) -> np.ndarray:
         level = self.sitewide * spread.mean(axis=-1, keepdims=True)
-        return np.asarray(np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu)))
+        return np.asarray(
+            np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu))
+        )
 
     def scaled(self, factor: float) -> "Calibration":
         return replace(
@@ -44,10 +46,10 @@ def calibrate(truth: np.ndarray, mu: np.ndarray, spread: np.ndarray, geometries:
     shape = Calibration(*np.exp(minimize(laplace_loss, start, method="L-BFGS-B").x).tolist())
     scores = error / shape.sigma(mu, spread)
     factor = np.quantile(np.abs(scores), COVERAGE) / 2 * np.sqrt(1 + 4 / len(mu))
-    return replace(shape.scaled(float(factor)), correlation=_correlation(scores, geometries))
+    return replace(shape.scaled(float(factor)), correlation=correlation_within(scores, geometries))
 
 
-def _correlation(scores: np.ndarray, geometries: np.ndarray) -> float:
+def correlation_within(scores: np.ndarray, geometries: np.ndarray) -> float:
     """The mean correlation within a structure, drawn towards the default by the weight of 30 pairs."""
     unit = scores / (np.linalg.norm(scores, axis=1, keepdims=True) + 1e-12)
     _, groups, sizes = np.unique(geometries, return_inverse=True, return_counts=True)

@@ -46,7 +46,8 @@ class Soap(_DScribe):
 
         weighting = {"function": "pow", "r0": 2.0, "c": 1, "d": 1, "m": 4}
         self.molecular, self.periodic = (
-            SOAP(RADIUS, 8, 3, 0.3, weighting=weighting, species=sorted(elements), periodic=flag) for flag in (False, True)
+            SOAP(RADIUS, 8, 3, 0.3, weighting=weighting, species=sorted(elements), periodic=flag)
+            for flag in (False, True)
         )
 
 
@@ -70,9 +71,14 @@ class Environment:
         geometry = Geometry.of(batch, RADIUS, shells=32, l_max=3)
         channels = self.channels.to(batch.vectors)[geometry.numbers] * geometry.weights[..., None]
         two_body = geometry.radial.mT @ channels
-        coarse = torch.exp(-((geometry.distances[..., None].log() - channels.new_tensor([1.2, 1.9, 2.9, 4.4]).log()) ** 2) / 0.08)
-        by_element, by_shell = channels.mT @ geometry.angular, (coarse * geometry.weights[..., None]).mT @ geometry.angular
+        coarse = torch.exp(
+            -((geometry.distances[..., None].log() - channels.new_tensor([1.2, 1.9, 2.9, 4.4]).log()) ** 2) / 0.08
+        )
+        by_element, by_shell = (
+            channels.mT @ geometry.angular,
+            (coarse * geometry.weights[..., None]).mT @ geometry.angular,
+        )
         moments = torch.cat([by_element, by_shell], dim=1)
         upper = torch.triu_indices(moments.shape[1], moments.shape[1])
-        three_body = [(part @ part.mT)[:, upper[0], upper[1]] for part in moments.split([1, 3, 5, 7], dim=-1)]
+        three_body = [(part @ part.mT)[:, upper[0], upper[1]] / 2 for part in moments.split([1, 3, 5, 7], dim=-1)]
         return torch.cat([two_body.flatten(1), *three_body], dim=1)

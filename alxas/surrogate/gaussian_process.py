@@ -28,7 +28,11 @@ class GaussianProcess(nn.Module):
         """Takes centred targets. `steps` of gradient ascent on the marginal likelihood tune the kernel."""
         left, sizes, right = torch.linalg.svd(targets.double(), full_matrices=False)
         kept = max(1, min(32, int((sizes > 3e-4 * sizes[0]).sum())))
-        self.inputs, self.scores, self.components = inputs.float(), (left * sizes)[:, :kept].float(), right[:kept].float()
+        self.inputs, self.scores, self.components = (
+            inputs.float(),
+            (left * sizes)[:, :kept].float(),
+            right[:kept].float(),
+        )
         leading, weights = left[:, :4] * len(inputs) ** 0.5, sizes[:4] / sizes[:4].sum().clamp(min=1e-12)
         start = [parameter.detach().clone() for parameter in self.parameters()]
         optimiser = torch.optim.Adam(self.parameters(), rate)
@@ -38,7 +42,9 @@ class GaussianProcess(nn.Module):
                 factor = self._factor(self.inputs[rows])
                 misfit = torch.linalg.solve_triangular(factor, leading[rows], upper=False).square().mean(dim=0)
                 prior = sum((now - then).square().sum() for now, then in zip(self.parameters(), start, strict=True))
-                loss = weights @ (misfit + 1e-12).log() / 2 + factor.diagonal().log().mean() + 0.05 * prior / len(inputs)
+                loss = (
+                    weights @ (misfit + 1e-12).log() / 2 + factor.diagonal().log().mean() + 0.05 * prior / len(inputs)
+                )
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
@@ -50,7 +56,9 @@ class GaussianProcess(nn.Module):
     def deviation(self, inputs: Tensor) -> Tensor:
         """The posterior's standard deviation, in the units that `left_out` reports."""
         explained = torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
-        prior = self.levels[:2].exp().square().sum() + self._noise + 1 + (inputs * self.slopes.exp()).square().sum(dim=1)
+        prior = (
+            self.levels[:2].exp().square().sum() + self._noise + 1 + (inputs * self.slopes.exp()).square().sum(dim=1)
+        )
         return (prior - explained.square().sum(dim=0)).clamp(min=self._noise).sqrt().float()
 
     def left_out(self, groups: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,7 +91,11 @@ class GaussianProcess(nn.Module):
     def _kernel(self, these: Tensor, those: Tensor) -> Tensor:
         these, those, relevance = these.double(), those.double(), self.relevance.exp()
         a, b = these * relevance, those * relevance
-        r = torch.addmm(a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1), a, b.T, alpha=-2).clamp(min=1e-12).sqrt()
+        r = (
+            torch.addmm(a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1), a, b.T, alpha=-2)
+            .clamp(min=1e-12)
+            .sqrt()
+        )
         smooth, rough = self.levels[:2].exp().square()
         decay = torch.exp(-2 * r)
         curved = decay * (smooth * (1 + r * (2 + 4 / 3 * r)) + rough * decay.square())

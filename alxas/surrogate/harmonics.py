@@ -37,7 +37,9 @@ def gaunt(l_max: int) -> Tensor:
 def _polynomials(l_max: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """On the sphere, monomials of degree l_max and l_max − 1 span all the harmonics up to l_max."""
     points, _, values = _on_quadrature(l_max)
-    exponents = np.array([powers for powers in product(range(l_max + 1), repeat=3) if l_max - 1 <= sum(powers) <= l_max])
+    exponents = np.array(
+        [powers for powers in product(range(l_max + 1), repeat=3) if l_max - 1 <= sum(powers) <= l_max]
+    )
     coefficients = np.linalg.lstsq((points[:, None] ** exponents).prod(axis=-1), values)[0]
     return torch.tensor(exponents.T, device=device), torch.tensor(coefficients, dtype=torch.float32, device=device)
 

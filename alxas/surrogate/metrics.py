@@ -45,18 +45,21 @@ class Comparison:
 
     def molecular(self, labels: Sequence[Label]) -> "Comparison | None":
         """The site-averaged spectra (eqs. 14 to 16) of the structures whose absorbing sites are all labelled."""
-        structures: dict[str, list[int]] = {}
-        for row, label in enumerate(labels):
-            structures.setdefault(geometry_key(label.site.atoms), []).append(row)
-        whole = [
-            np.array(rows) for rows in structures.values()
-            if len(rows) == labels[rows[0]].site.atoms.symbols.count(labels[rows[0]].site.absorber)
-        ]  # fmt: skip
-        if not whole:
+        if not (whole := whole_structures(labels)):
             return None
         mu, sigma = map(np.array, zip(*(self.prediction[rows].average() for rows in whole), strict=True))
         truth = np.array([self.truth[rows].mean(axis=0) for rows in whole])
         return Comparison(Prediction(self.prediction.energy, mu, sigma), truth)
+
+
+def whole_structures(labels: Sequence[Label]) -> list[np.ndarray]:
+    """For each structure whose absorbing sites are all among the labels, their rows."""
+    structures: dict[str, list[int]] = {}
+    for row, label in enumerate(labels):
+        structures.setdefault(geometry_key(label.site.atoms), []).append(row)
+    sites = [labels[rows[0]].site for rows in structures.values()]
+    pairs = zip(sites, structures.values(), strict=True)
+    return [np.array(rows) for site, rows in pairs if len(rows) == site.atoms.symbols.count(site.absorber)]
 
 
 def _cosine(c: Comparison) -> float:
@@ -87,7 +90,9 @@ METRICS: dict[str, Callable[[Comparison], float]] = {
     "median_mse": lambda c: np.median(np.square(c.residual).mean(axis=1)),
     "log_error": lambda c: np.log10(np.maximum(c.errors, 1e-12)).mean(),  # eq. 10a
     "log_sigma": lambda c: np.log10(np.maximum(c.prediction.uncertainty, 1e-12)).mean(),
-    "peak_error": lambda c: np.abs(np.subtract(*(_peaks(c.prediction.energy, mu) for mu in (c.prediction.mu, c.truth)))).mean(),
+    "peak_error": lambda c: np.abs(
+        np.subtract(*(_peaks(c.prediction.energy, mu) for mu in (c.prediction.mu, c.truth)))
+    ).mean(),
     "coverage": lambda c: (np.abs(c.residual) <= 2 * c.prediction.sigma).mean(),
     "rank_correlation": _rank_correlation,
 }

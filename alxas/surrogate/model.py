@@ -27,7 +27,9 @@ Dispatch = Callable[..., Future[Any]]
 MOST_CALIBRATED = 2000
 
 
-def each_result(dispatch: Dispatch | None, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+def each_result(
+    dispatch: Dispatch | None, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]
+) -> Iterator[Any]:
     """The function's result for each task, in order: computed here, or all at once through `dispatch`."""
     if dispatch is None:
         return (function(*task) for task in tasks)
@@ -92,6 +94,10 @@ class Model(ABC, Generic[RecipeSettings]):
     def energy(self) -> np.ndarray:
         return self.domain.energy
 
+    @property
+    def can_be_saved(self) -> bool:
+        return True
+
     def refusal(self, site: Site) -> str | None:
         if (domain := self.trained_on) is None:
             return "the model has not been trained yet."
@@ -128,13 +134,19 @@ class Model(ABC, Generic[RecipeSettings]):
         warm = before is not None and before.theory == own[0].theory and elements <= before.elements
         energy = before.energy if before and warm else grid_for(self.absorber, [label.energy for label in own])
         periodic = frozenset(any(label.site.atoms.pbc) for label in labels)
-        self.trained_on = Domain(own[0].theory, energy, before.elements if before and warm else elements, periodic, len(own))
+        self.trained_on = Domain(
+            own[0].theory, energy, before.elements if before and warm else elements, periodic, len(own)
+        )
         try:
             if held_out := self._fit(labels, warm, rng, progress):
                 self._calibrate(held_out)
         except BaseException:
             self.trained_on = None
             raise
+
+    def member_spectra(self, sites: Sequence[Site]) -> Tensor | None:
+        """(members, sites, energies), for a recipe whose members are trained apart from each other."""
+        return None
 
     def calibrate(self, labels: Sequence[Label]) -> None:
         """Fits σ anew, to labels that the model was not trained on."""
@@ -143,7 +155,9 @@ class Model(ABC, Generic[RecipeSettings]):
     def _calibrate(self, held_out: HeldOut) -> None:
         labels, rows = held_out.labels[:MOST_CALIBRATED], slice(MOST_CALIBRATED)
         geometries = np.array([geometry_key(label.site.atoms) for label in labels])
-        self.calibration = calibrate(spectra_on(labels, self.energy), held_out.mu[rows], held_out.spread[rows], geometries)
+        self.calibration = calibrate(
+            spectra_on(labels, self.energy), held_out.mu[rows], held_out.spread[rows], geometries
+        )
 
     def _raw(self, sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray]:
         mu, spread = np.empty((2, len(sites), len(self.energy)), np.float32)
@@ -181,6 +195,12 @@ class DifferentiableModel(Model[RecipeSettings]):
     @abstractmethod
     def spectra(self, batch: Batch) -> Tensor:
         """μ (sites, energies), differentiable with respect to `batch.vectors`."""
+
+    def spectra_on(self, batch: Batch, grid: np.ndarray) -> Tensor:
+        """The same on another grid, flat beyond the ends of the model's own."""
+        position = torch.from_numpy(np.interp(grid, self.energy, np.arange(len(self.energy)))).to(batch.vectors)
+        left, mu = position.long().clamp(max=len(self.energy) - 2), self.spectra(batch)
+        return torch.lerp(mu[:, left], mu[:, left + 1], position - left)
 
     def batch(self, sites: Sequence[Site]) -> Batch:
         return batch_of(sites, self.radius).to(self.device)

@@ -34,6 +34,8 @@ def claim_model_folder(folder: Path) -> None:
 def save_model(model: Model[Any], folder: str | Path) -> None:
     """The description is replaced last, so whenever this stops, the folder holds the old model or the new."""
     folder, domain = Path(folder), model.domain
+    if not model.can_be_saved:
+        raise AlxasError("A model with a custom descriptor cannot be saved: model files hold no code.")
     claim_model_folder(folder)
     tensors, values = model.state()
     weights = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
@@ -84,7 +86,12 @@ def _located(source: str | Path, absorber: str | None) -> Path:
                 "Make labels with `alxas label`, fit a model with `alxas train`, and pass its folder as --model."
             )
         return SHIPPED / str(source) / str(absorber)
-    for folder in (Path(source), Path(source, absorber or ""), Path(source, "model"), Path(source, "model", absorber or "")):
+    for folder in (
+        Path(source),
+        Path(source, absorber or ""),
+        Path(source, "model"),
+        Path(source, "model", absorber or ""),
+    ):
         if (folder / _DESCRIPTION).is_file():
             return folder
     raise AlxasError(f"{source} holds no model. Give `scattering`, `direct`, or a folder made by `alxas train`.")
@@ -95,7 +102,9 @@ def _description(folder: Path) -> dict[str, Any]:
         description: dict[str, Any] = json.loads((folder / _DESCRIPTION).read_bytes())
         version = int(description["alxas_model"])
     except (ValueError, KeyError, TypeError):
-        raise AlxasError(f"{folder / _DESCRIPTION} is damaged, or is not an alxas model's. It was left untouched.") from None
+        raise AlxasError(
+            f"{folder / _DESCRIPTION} is damaged, or is not an alxas model's. It was left untouched."
+        ) from None
     if version > FORMAT_VERSION:
         raise AlxasError(f"{folder} has model format {version}, from a newer alxas. Upgrade alxas to open it.")
     return description

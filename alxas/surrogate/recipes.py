@@ -1,15 +1,16 @@
 """The recipes by name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
 from alxas.settings import suggest
 from alxas.surrogate.direct.model import Direct
 from alxas.surrogate.model import Model
 from alxas.surrogate.paper.model import Paper
 from alxas.surrogate.ridge import Ridge
-from alxas.surrogate.scattering.model import Scattering
+from alxas.surrogate.scattering.model import MOST_SCATTERERS, Scattering
 
 Recipe = Literal["scattering", "direct", "ridge", "paper"]
 RECIPES: dict[str, type[Model[Any]]] = {kind.recipe: kind for kind in (Scattering, Direct, Ridge, Paper)}
@@ -19,6 +20,13 @@ def recipe_named(name: str) -> type[Model[Any]]:
     if name.lower() not in RECIPES:
         raise AlxasError(f"{name!r} is no recipe. {suggest(name, RECIPES)}")
     return RECIPES[name.lower()]
+
+
+def recipe_for(labels: Sequence[Label]) -> Recipe:
+    """`scattering` for small molecules with phase shifts, and otherwise `direct`."""
+    site = labels[0].site
+    small = len(site.atoms) <= MOST_SCATTERERS and not site.atoms.pbc.any()
+    return "scattering" if small and all(label.packed_curves for label in labels) else "direct"
 
 
 def new_model(

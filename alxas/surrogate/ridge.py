@@ -25,8 +25,8 @@ _CHUNK, _LEFT_OUT = 2048, 300
 
 class RidgeSettings(Settings):
     descriptor: Literal["environment", "acsf", "soap"] = "environment"
-    features: int = Field(1024, ge=16, le=16384)
-    length_scale: float = Field(2.0, gt=0)
+    features: int = Field(1280, ge=16, le=16384)
+    length_scale: float = Field(1.4, gt=0)
     """Of the kernel, in typical distances between two labels' descriptors."""
     l2_penalty: float | None = Field(None, gt=0)
     """By default, the one with the least error on left-out molecules."""
@@ -47,6 +47,10 @@ class Ridge(DifferentiableModel[RidgeSettings]):
     descriptor: Descriptor
     tensors: dict[str, Tensor]
     _learned: set[Label]
+
+    @property
+    def can_be_saved(self) -> bool:
+        return self.custom_descriptor is None
 
     def spectra(self, batch: Batch) -> Tensor:
         if not isinstance(self.descriptor, Environment):
@@ -91,13 +95,14 @@ class Ridge(DifferentiableModel[RidgeSettings]):
         descriptors = np.asarray(self.descriptor([label.site for label in sample]))
         typical = np.sqrt(2 * descriptors.var(axis=0).sum()) + 1e-6
         pairs = self.settings.features // 2
-        # Student's t frequencies give the Matérn 3/2 kernel, which suits spectra better than a Gaussian.
-        frequencies = rng.normal(size=(descriptors.shape[1], pairs)) / np.sqrt(rng.chisquare(3, pairs) / 3)
+        frequencies = rng.normal(size=(descriptors.shape[1], pairs))
         arrays = {
             "centre": descriptors.mean(axis=0), "mean": spectra_on(sample, self.energy).mean(axis=0),
             "frequencies": frequencies / (typical * self.settings.length_scale),
         }  # fmt: skip
-        self.tensors = {name: torch.tensor(array, dtype=torch.float32, device=self.device) for name, array in arrays.items()}
+        self.tensors = {
+            name: torch.tensor(array, dtype=torch.float32, device=self.device) for name, array in arrays.items()
+        }
         self._covariance = torch.zeros(2 * pairs, 2 * pairs, dtype=torch.float64, device=self.device)
         self._projection = self._covariance.new_zeros(2 * pairs, len(self.energy))
         self._learned, self._scaled_on = set(), len(labels)
@@ -122,7 +127,13 @@ class Ridge(DifferentiableModel[RidgeSettings]):
             leverage = (features / (variances + penalty)) @ features.T * together
             inflation = torch.linalg.inv(torch.eye(len(rows), device=self.device) * (1 + 1e-9) - leverage)
             residuals = inflation @ (targets - features @ weights)
-            return float(residuals.abs().mean()), weights, residuals, inflation.diagonal().abs().sqrt()[:, None], penalty
+            return (
+                float(residuals.abs().mean()),
+                weights,
+                residuals,
+                inflation.diagonal().abs().sqrt()[:, None],
+                penalty,
+            )
 
         penalties = [self.settings.l2_penalty] if self.settings.l2_penalty else PENALTIES
         _, weights, residuals, deviations, penalty = min(map(solved, penalties), key=lambda result: result[0])
@@ -130,15 +141,15 @@ class Ridge(DifferentiableModel[RidgeSettings]):
         self.tensors["weights"] = (self._directions @ weights).float()
         self.tensors["whitening"] = (self._directions / (variances + penalty).sqrt()).float()
         self.tensors["noise"] = noise.float()
-        return HeldOut(sample, (targets - residuals + self.tensors["mean"]).cpu().numpy(), (deviations * noise).cpu().numpy())
+        return HeldOut(
+            sample, (targets - residuals + self.tensors["mean"]).cpu().numpy(), (deviations * noise).cpu().numpy()
+        )
 
     def _descriptor(self) -> Descriptor:
         kinds: dict[str, Any] = {"environment": Environment, "acsf": Acsf, "soap": Soap}
         return self.custom_descriptor or kinds[self.settings.descriptor](self.domain.elements)
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        if self.custom_descriptor:
-            raise AlxasError("A model with a custom descriptor cannot be saved: model files hold no code.")
         return self.tensors, {}
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:

@@ -30,6 +30,10 @@ class Direct(DifferentiableModel[DirectSettings]):
     def spectra(self, batch: Batch) -> Tensor:
         return self._members(batch)[0].mean(dim=0)
 
+    def member_spectra(self, sites: Sequence[Site]) -> Tensor:
+        with torch.no_grad():
+            return self._members(self.batch(sites))[0]
+
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, Tensor]:
         mu, doubt = self._members(self.batch(sites))
         if len(mu) == 1:
@@ -57,7 +61,9 @@ class Direct(DifferentiableModel[DirectSettings]):
             self.networks = [self._new_network(spectra, rng) for _ in range(settings.members)]
         with progress.bar("training", steps * len(self.networks)) as advance:
             here = (str(self.device), advance) if self.dispatch is None else (None,)
-            tasks = [(one.cpu(), batch, spectra, settings, steps, int(rng.integers(2**62)), *here) for one in self.networks]
+            tasks = [
+                (one.cpu(), batch, spectra, settings, steps, int(rng.integers(2**62)), *here) for one in self.networks
+            ]
             self.networks = [one.to(self.device) for one in each_result(self.dispatch, train_network, tasks)]
         return HeldOut(valid, *self._raw([label.site for label in valid]))
 

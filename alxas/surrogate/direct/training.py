@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from alxas.surrogate.batch import Batch
+from alxas.surrogate.direct.muon import Muon
 from alxas.surrogate.direct.network import DirectSettings, Inputs, Network
 from alxas.surrogate.model import choose_device
 
@@ -31,8 +32,10 @@ def train_network(
     matrices = [layer.weight for layer in (network.entry, *network.trunk, network.neighbour, network.moments)]
     others = [parameter for parameter in network.parameters() if all(parameter is not matrix for matrix in matrices)]
     optimisers = [
-        torch.optim.Muon(matrices, settings.learning_rate, settings.weight_decay),
-        torch.optim.AdamW(others, settings.learning_rate / 10, (0.9, 0.99), weight_decay=settings.weight_decay, fused=True),
+        Muon(matrices, settings.learning_rate, settings.weight_decay),
+        torch.optim.AdamW(
+            others, settings.learning_rate / 10, (0.9, 0.99), weight_decay=settings.weight_decay, fused=True
+        ),
     ]
     schedules = [
         torch.optim.lr_scheduler.LambdaLR(one, lambda step: min((step + 1) / 30, 1.3 * (1 - step / steps), 1))

@@ -18,7 +18,10 @@ class Layer(nn.Module):
         super().__init__()
         members, (rows, columns) = len(inputs), shape
         self.fan_in = torch.tensor(inputs)[:, None, None]
-        self.weight, self.bias = nn.Parameter(torch.zeros(members, rows, columns)), nn.Parameter(torch.zeros(members, 1, columns))
+        self.weight, self.bias = (
+            nn.Parameter(torch.zeros(members, rows, columns)),
+            nn.Parameter(torch.zeros(members, 1, columns)),
+        )
         self.scale, self.shift = nn.Parameter(torch.ones_like(self.bias)), nn.Parameter(torch.zeros_like(self.bias))
         self.register_buffer("mask", (torch.arange(columns) < torch.tensor(outputs)[:, None, None]).float())
         self.register_buffer("mean", torch.zeros_like(self.mask))
@@ -44,7 +47,9 @@ class Stack(nn.Module):
         for depth in range(len(widths[0])):
             deep = [member for member in widths if len(member) > depth]
             inputs = [member[depth - 1] if depth else features for member in deep]
-            self.layers.append(Layer(inputs, [member[depth] for member in deep], (padded if depth else features, padded)))
+            self.layers.append(
+                Layer(inputs, [member[depth] for member in deep], (padded if depth else features, padded))
+            )
         self.layers.append(Layer([member[-1] for member in widths], [points] * len(widths), (padded, points)))
         self.registered = nn.ModuleList(self.layers)
 

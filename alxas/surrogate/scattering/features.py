@@ -12,7 +12,9 @@ def features_of(potentials: Potentials, scatters: Tensor) -> tuple[Tensor, Tenso
     state = ground_state(potentials, scatters)
     counts, radius, distances = potentials.members.sum(dim=1), potentials.muffin_tin, potentials.distances
     shares = counts / counts.sum(dim=1, keepdim=True)
-    density, coulomb = potentials.overlapped(torch.stack([0.3 * torch.ones_like(radius), radius, potentials.norman], dim=-1))
+    density, coulomb = potentials.overlapped(
+        torch.stack([0.3 * torch.ones_like(radius), radius, potentials.norman], dim=-1)
+    )
     overhang = potentials.well - radius
     nearness = torch.exp(-1.2 * (distances - 2.7)).clamp(max=5)
     heavy = (potentials.numbers > 1)[:, None]

@@ -76,7 +76,9 @@ def ground_state(potentials: Potentials, scatters: Tensor) -> GroundState:
         shift = missing / (counts * density.sum(dim=-1)).sum(dim=1).clamp(min=1.0)
         shift = 0.15 * torch.tanh(shift / 0.15)
         fermi, electrons = fermi + shift, electrons + density * shift[:, None, None]
-    return GroundState(interstitial, fermi, electrons, valence - electrons.sum(dim=-1), states, profile[..., [4, 7, 10, 13]])
+    return GroundState(
+        interstitial, fermi, electrons, valence - electrons.sum(dim=-1), states, profile[..., [4, 7, 10, 13]]
+    )
 
 
 def _electrons(green: Tensor, steps: Tensor) -> Tensor:
@@ -98,10 +100,14 @@ def _muffin_tin_potential(potentials: Potentials, counts: Tensor) -> tuple[Tenso
     near = potentials.distances.topk(min(8, potentials.distances.shape[-1]), largest=False)
     kinds = potentials.kinds[:, None].expand_as(potentials.distances).gather(2, near.indices)
     borders = potentials.well[..., None] * torch.cat([weights.new_zeros(1), weights.cumsum(0)])
-    borders = pick(torch.minimum(borders, potentials.muffin_tin[..., None]), kinds.flatten(1)).unflatten(1, kinds.shape[1:])
+    borders = pick(torch.minimum(borders, potentials.muffin_tin[..., None]), kinds.flatten(1)).unflatten(
+        1, kinds.shape[1:]
+    )
     r, d = radii[..., None, None], near.values[:, :, None, :, None]
     shares = torch.maximum(borders[:, :, None], (d - r).abs()).square().diff() / (4 * r * d)
-    overlap = torch.einsum("bprnk,bpnq->bprqk", shares, torch.nn.functional.one_hot(kinds, counts.shape[1]).float()).flatten(3)
+    overlap = torch.einsum(
+        "bprnk,bpnq->bprqk", shares, torch.nn.functional.one_hot(kinds, counts.shape[1]).float()
+    ).flatten(3)
 
     inside, at_norman = overlap[:, :, :-1].flatten(1, 2), overlap[:, :, -1]
     sides = torch.stack([total[..., :-1].flatten(1), torch.ones_like(inside[..., 0])], dim=-1)
@@ -124,7 +130,10 @@ def _green(potentials: Potentials, spheres: _Spheres, scatters: Tensor, energies
     """The Green's function's trace over each Norman sphere and each l, (B, E, P, L), at energies (B, E)."""
     momentum = torch.sqrt(2 * (energies - spheres.interstitial[:, None]))
     poles = 1 / (spheres.levels[:, None] - energies[..., None, None, None])
-    r_matrix, r_slope = (spheres.surface[:, None] * poles).sum(dim=-1), (spheres.surface[:, None] * poles**2).sum(dim=-1)
+    r_matrix, r_slope = (
+        (spheres.surface[:, None] * poles).sum(dim=-1),
+        (spheres.surface[:, None] * poles**2).sum(dim=-1),
+    )
 
     # Free waves u = r R at the muffin-tin radius, and at two Gauss points between it and the Norman radius.
     x, weights = _gauss(2, energies.device)
@@ -133,7 +142,9 @@ def _green(potentials: Potentials, spheres: _Spheres, scatters: Tensor, energies
     degree = torch.arange(_DEGREES + 1, device=r.device)[:, None]
     outgoing = hankel(k * r, _DEGREES) * (-1j) ** degree * r[..., None, :]
     regular = (outgoing + hankel(-k * r, _DEGREES) * 1j**degree * r[..., None, :]) / 2j
-    d_out, d_regular = (u[..., :-1, 0] * (degree[:-1, 0] + 1) / a[:, None] - k * u[..., 1:, 0] for u in (outgoing, regular))
+    d_out, d_regular = (
+        u[..., :-1, 0] * (degree[:-1, 0] + 1) / a[:, None] - k * u[..., 1:, 0] for u in (outgoing, regular)
+    )
     outgoing, regular = outgoing[..., :-1, :], regular[..., :-1, :]
 
     t = (r_matrix * d_regular - regular[..., 0]) / (outgoing[..., 0] - r_matrix * d_out)
@@ -149,7 +160,9 @@ def _green(potentials: Potentials, spheres: _Spheres, scatters: Tensor, energies
         place = (order[:, None] == potentials.sampled[rows, :, None]).long().argmax(dim=-1)
         t_atoms = t[rows].take_along_dim(potentials.kinds[rows].gather(1, order)[:, None, :, None], dim=2)
         traces[rows] = site_traces(pick(potentials.positions[rows], order), momentum[rows], t_atoms, groups, place)
-    counted = degree[:-1, 0] <= torch.where(potentials.numbers.gather(1, potentials.centres) > 2, 2, 1)[:, None, :, None]
+    counted = (
+        degree[:-1, 0] <= torch.where(potentials.numbers.gather(1, potentials.centres) > 2, 2, 1)[:, None, :, None]
+    )
     return ((2 * degree[:-1, 0] + 1) * alone - 2 * k * norm * traces) * counted
 
 

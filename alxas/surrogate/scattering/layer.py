@@ -50,7 +50,9 @@ def site_traces(vectors: Tensor, momentum: Tensor, t: Tensor, groups: Sequence[G
     chosen = (atom == centres[..., None]).any(dim=1)
     wanted = chosen.long().argsort(dim=1, descending=True, stable=True)[:, : int(chosen.sum(dim=1).max())]
     index = wanted[:, None, :, None].expand(-1, momentum.shape[1], -1, len(atom))
-    columns = torch.linalg.solve_ex(_system(propagator, t[:, :, atom, degree, None]), propagator.gather(2, index).mT).result
+    columns = torch.linalg.solve_ex(
+        _system(propagator, t[:, :, atom, degree, None]), propagator.gather(2, index).mT
+    ).result
     diagonal = columns.gather(2, wanted[:, None, None].expand(-1, momentum.shape[1], 1, -1))[:, :, 0]
     owner = (atom[wanted][..., None] == centres[:, None])[..., None] & (
         degree[wanted][..., None, None] == torch.arange(t.shape[-1], device=t.device)

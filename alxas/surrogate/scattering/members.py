@@ -43,7 +43,9 @@ class Members(nn.Module):
             self._set_scales(inputs)
         donors = torch.from_numpy(rng.permutation(len(groups))).to(groups.device)
         left_out, deviations = [], torch.zeros(len(groups), len(targets), device=groups.device)
-        for block, (target, (features, numbers)) in enumerate(zip(targets, self._views(inputs, len(targets)), strict=True)):
+        for block, (target, (features, numbers)) in enumerate(
+            zip(targets, self._views(inputs, len(targets)), strict=True)
+        ):
             rows, residuals = numbers > 0, torch.zeros_like(target)
             if rows.any():
                 self.tables[f"means.{block}"] = means = self._means_by(numbers, target)
@@ -113,7 +115,11 @@ class Members(nn.Module):
     def _views(self, inputs: Inputs, blocks: int) -> list[tuple[Tensor, Tensor]]:
         """For each block, its standardised features and the element that it belongs to."""
         tables = self.tables
-        local = (inputs.local - tables["local_means"][inputs.numbers]) / tables["local_scales"] * (inputs.numbers > 0)[..., None]
+        local = (
+            (inputs.local - tables["local_means"][inputs.numbers])
+            / tables["local_scales"]
+            * (inputs.numbers > 0)[..., None]
+        )
         whole = (self._whole(inputs, local) - tables["whole_means"]) / tables["whole_scales"]
         slots = [block if block < self.potentials else 0 for block in range(blocks)]
         return [(torch.cat([local[:, slot], whole], dim=1), inputs.numbers[:, slot]) for slot in slots]

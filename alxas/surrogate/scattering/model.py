@@ -70,14 +70,18 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         return _too_large(len(numbers))
 
     def spectra(self, batch: Batch) -> Tensor:
+        return self.spectra_on(batch, self.energy)
+
+    def spectra_on(self, batch: Batch, grid: np.ndarray) -> Tensor:
+        """Any grid is as good as the model's own, since the layer works on FEFF's mesh."""
         potentials, inputs = self._describe(batch)
-        return self._solve(batch, potentials, self.members.mean(inputs, self._blocks))[0]
+        return self._solve(batch, potentials, self.members.mean(inputs, self._blocks), grid)[0]
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, Tensor]:
         batch = self.batch(sites)
         potentials, inputs = self._describe(batch)
         curves, deviations = self.members.mean(inputs, self._blocks), self.members.deviations(inputs, self._blocks)
-        return self._solve(batch, potentials, curves, deviations)
+        return self._solve(batch, potentials, curves, self.energy, deviations)
 
     @property
     def _blocks(self) -> int:
@@ -94,7 +98,12 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         return batch.numbers.new_tensor(self.layout.l_max)[batch.numbers].masked_fill(outside, -1)
 
     def _solve(
-        self, batch: Batch, potentials: Potentials, curves: list[Tensor], deviations: Tensor | None = None
+        self,
+        batch: Batch,
+        potentials: Potentials,
+        curves: list[Tensor],
+        grid: np.ndarray,
+        deviations: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """μ at the members' mean and, to first order in their departures from it, their spread."""
         shifts, kinetic, background, amplitude, edge_energy = _unpacked(curves)
@@ -103,11 +112,14 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         for rows, order, groups in by_shape(self._l_max(batch)):
             kinds = potentials.kinds[rows].gather(1, order)
             t_atoms = t[rows].take_along_dim(kinds[..., None, None], dim=1).permute(0, 3, 1, 2)
-            chi[rows], by_atom = fine_structure(pick(batch.vectors[rows], order) / edge.BOHR, momentum[rows], t_atoms, groups)
+            chi[rows], by_atom = fine_structure(
+                pick(batch.vectors[rows], order) / edge.BOHR, momentum[rows], t_atoms, groups
+            )
             by_t[rows] = torch.einsum("benl,bnp->bple", by_atom, pick(potentials.members[rows], order).to(t))
+        offsets = torch.from_numpy(grid - self.energy[0]).to(edge_energy) - edge_energy
         phase = torch.exp(2j * shifts[:, 0, 1].real)
         absorption = background + amplitude * phase * chi
-        mu = self._on_grid(absorption, edge_energy)
+        mu = self._on_grid(absorption, offsets)
         if deviations is None:
             return mu, torch.zeros_like(mu)
 
@@ -119,12 +131,12 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         d_chi = torch.einsum("bmple,bple->bme", d_shifts, by_shifts) + d_kinetic * by_kinetic[:, None]
         d_chi = d_chi + 2j * d_shifts[:, :, 0, 1].real * chi[:, None]
         change = d_background + phase[:, None] * (d_amplitude * chi[:, None] + amplitude[:, None] * d_chi)
-        members = self._on_grid(absorption[:, None] + change, edge_energy[:, None] + d_edge)
+        members = self._on_grid(absorption[:, None] + change, offsets[:, None] - d_edge)
         return mu, (members - mu[:, None]).square().mean(dim=1).sqrt()
 
-    def _on_grid(self, absorption: Tensor, edge_energy: Tensor) -> Tensor:
+    def _on_grid(self, absorption: Tensor, offsets: Tensor) -> Tensor:
         mu = torch.view_as_real(absorption).flatten(-2) @ self.tables["cutoff"]
-        return edge.on_grid(mu, self.tables["grid"] - edge_energy, self.tables["mesh"], self.tables["mesh_slope"])
+        return edge.on_grid(mu, offsets, self.tables["mesh"], self.tables["mesh_slope"])
 
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
         labels = self._usable(labels, rng)
@@ -148,7 +160,9 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             for rows in torch.from_numpy(chosen).split(self.sites_at_once):
                 batch = self.batch([labels[row].site for row in rows])
                 potentials = potentials_of(batch, self.tables["elements"])
-                parts.append(self._solve(batch, potentials, [curve[rows] for curve in left_out], deviations[rows]))
+                parts.append(
+                    self._solve(batch, potentials, [curve[rows] for curve in left_out], self.energy, deviations[rows])
+                )
         mu, spread = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
         return HeldOut([labels[row] for row in chosen], mu, spread)
 
@@ -172,16 +186,21 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         if reason := _too_large(len(cluster_around(label.site, curves.fms_radius).numbers)):
             raise AlxasError(f"{label.site.name}: {reason}")
         elements = sorted(self.domain.elements)
-        solved = edge.solved_energies(curves.mesh, curves.kinetic.imag, curves.fermi_index, points, self.settings.resolution)
-        cutoff = edge.cutoff_matrix(curves.mesh, points, curves.fermi_index) @ edge.interpolation_matrix(curves.mesh, solved)
+        solved = edge.solved_energies(
+            curves.mesh, curves.kinetic.imag, curves.fermi_index, points, self.settings.resolution
+        )
+        cutoff = edge.cutoff_matrix(curves.mesh, points, curves.fermi_index) @ edge.interpolation_matrix(
+            curves.mesh, solved
+        )
         mesh, nodes = label.energy - label.energy[curves.fermi_index], curves.mesh[solved].real
         tables = {
             "cutoff": np.stack([cutoff.imag.T, cutoff.real.T], axis=1).reshape(-1, points),
             "mesh": mesh, "mesh_slope": edge.slope_matrix(mesh), "nodes": nodes, "slope": edge.slope_matrix(nodes),
-            "grid": self.energy - self.energy[0],
             "branches": np.full((elements[-1] + 1, DEGREES, 1), np.nan),
         }  # fmt: skip
-        self.tables = {name: torch.tensor(table, dtype=torch.float32, device=self.device) for name, table in tables.items()}
+        self.tables = {
+            name: torch.tensor(table, dtype=torch.float32, device=self.device) for name, table in tables.items()
+        }
         self.tables["elements"] = torch.tensor(elements, device=self.device)
         self.layout = Layout(curves.fms_radius, [-1] * (elements[-1] + 1))
         self.members, self._known = Members(elements), {}
@@ -193,7 +212,12 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             targets = [self._targets(label) for label in new]
             _, inputs = self._describe(self.batch([label.site for label in new]))
             for row, (label, (present, blocks)) in enumerate(zip(new, targets, strict=True)):
-                self._known[label.site.key] = (inputs.local[row], inputs.whole[row], inputs.numbers[row] * present, *blocks)
+                self._known[label.site.key] = (
+                    inputs.local[row],
+                    inputs.whole[row],
+                    inputs.numbers[row] * present,
+                    *blocks,
+                )
         return [self._known[key] for key in keys]
 
     def _targets(self, label: Label) -> tuple[Tensor, list[Tensor]]:
@@ -220,7 +244,9 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         return present, [torch.tensor(block, dtype=torch.float32, device=self.device) for block in flat]
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        return self.members.state() | {f"layer.{name}": table for name, table in self.tables.items()}, asdict(self.layout)
+        return self.members.state() | {f"layer.{name}": table for name, table in self.tables.items()}, asdict(
+            self.layout
+        )
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         self.tables = {name[6:]: tensors.pop(name) for name in list(tensors) if name.startswith("layer.")}

@@ -132,7 +132,9 @@ def _muffin_tin_radii(norman: Tensor, neighbours: Tensor, distances: Tensor) -> 
     """Each bond is divided in the ratio of the Norman radii, weighted by their overlap; then up to 15% is added."""
     own, other = norman[..., None], neighbours[:, None]
     weights = lens(own, other, distances) + 1e-9 * (distances == distances.min(dim=-1, keepdim=True).values)
-    touching = torch.minimum((weights * distances * own / (own + other)).sum(dim=-1) / weights.sum(dim=-1), 1.2 * norman)
+    touching = torch.minimum(
+        (weights * distances * own / (own + other)).sum(dim=-1) / weights.sum(dim=-1), 1.2 * norman
+    )
     limit = torch.minimum(0.3 * touching + 0.7 * norman, distances.min(dim=-1).values / 1.06)
     return torch.minimum(1.15 * touching, limit)
 
@@ -164,4 +166,6 @@ def _tables(device: torch.device) -> Tensor:
     first, second, third = (tail(density * r**power) for power in (1, 2, 3))
     coulomb = second / r - first
     columns = [first, tail(coulomb * r), second - second[:, :1], third, density * r, coulomb * r]
-    return torch.tensor(CubicSpline(x, np.stack(columns), axis=2)(at).reshape(6, -1), dtype=torch.float32, device=device)
+    return torch.tensor(
+        CubicSpline(x, np.stack(columns), axis=2)(at).reshape(6, -1), dtype=torch.float32, device=device
+    )

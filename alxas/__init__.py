@@ -1,0 +1,54 @@
+"""Active learning and structure refinement for X-ray absorption spectra.
+
+The names below are the library. Each is imported when first used, so `import alxas` is instant.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "errors": "AlxasError",
+    "progress": "Progress",
+    "structures.sites": "Site sites_of",
+    "structures.read": "read_structures read_sites",
+    "structures.distortions": "distort",
+    "spectra.measured": "Spectrum read_spectrum",
+    "dataset.labels": "Label Failure Theory",
+    "dataset.store": "Store",
+    "dataset.exchange": "read_labels write_labels",
+    "dataset.shipped": "shipped_labels",
+    "dataset.splits": "split",
+    "oracle.protocol": "Oracle",
+    "oracle.feff": "Feff FeffSettings",
+    "oracle.resources": "Resources",
+    "oracle.workers": "Workers",
+    "oracle.labeller": "Labeller",
+    "oracle.replay": "Replay",
+    "surrogate.protocol": "Surrogate Descriptor Prediction",
+    "surrogate.recipes": "new_model",
+    "surrogate.model_files": "load_model save_model",
+    "surrogate.metrics": "Comparison scores",
+    "loop.proposers": "Proposer Distortions Pool",
+    "loop.selection": "Selector Candidates",
+    "loop.settings": "LoopSettings",
+    "loop.run_folder": "RunFolder",
+    "loop.engine": "Loop",
+    "refine.settings": "Freedom Sampling",
+    "refine.edges": "Measurement",
+    "refine.restraints": "EnergyPrior",
+    "refine.refinement": "Refiner Refinement",
+    "campaign.schema": "Campaign load_campaign",
+    "campaign.run": "run_campaign",
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'alxas' has no attribute {name!r}")
+    return getattr(import_module(f"alxas.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

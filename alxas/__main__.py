@@ -1,0 +1,3 @@
+from alxas.cli import main
+
+main()

@@ -1,0 +1,127 @@
+"""What every experiment works with: the run's folder, its oracle, and the model that it starts from."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from alxas.campaign.schema import Campaign
+from alxas.dataset.exchange import stream_labels
+from alxas.dataset.labels import Label
+from alxas.dataset.shipped import shipped_labels
+from alxas.errors import AlxasError
+from alxas.loop.engine import Loop
+from alxas.loop.proposers import Proposer
+from alxas.loop.run_folder import RunFolder
+from alxas.oracle.feff import Feff
+from alxas.oracle.labeller import Labeller
+from alxas.oracle.replay import Replay
+from alxas.progress import Progress
+from alxas.report.content import Report
+from alxas.structures.clusters import cluster_around
+from alxas.structures.sites import Site
+from alxas.surrogate.model import Model
+from alxas.surrogate.model_files import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
+from alxas.surrogate.protocol import FEWEST_LABELS
+from alxas.surrogate.recipes import recipe_named
+from alxas.surrogate.scattering.model import MOST_SCATTERERS
+
+
+@dataclass
+class Outcome:
+    report: Report
+    tables: dict[str, pd.DataFrame]
+    summary: dict[str, Any] = field(default_factory=dict)
+
+
+class Context:
+    """`like` is a typical site. It chooses the recipe, where the campaign does not."""
+
+    folder: RunFolder
+
+    def __init__(self, campaign: Campaign, feff: Feff, like: Site, progress: Progress) -> None:
+        self.campaign, self.feff, self.workers, self.progress = campaign, feff, feff.workers, progress
+        small = len(cluster_around(like, feff.template.radius("FMS")).numbers) <= MOST_SCATTERERS
+        solvable = small and feff.template.edge == "K" and not like.atoms.pbc.any()
+        self.recipe = campaign.recipe or ("scattering" if solvable else "ridge")
+        self.known = self._starting_labels()
+
+    def fixed(self) -> dict[str, str]:
+        return {"recipe": self.recipe, "FEFF recipe": self.feff.theory.recipe, "FEFF engine": self.feff.theory.engine}
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.campaign.seed, 100 + purpose])
+
+    def _starting_labels(self) -> list[Label]:
+        if (start := self.campaign.start) == "nothing":
+            return []
+        if start == "shipped":
+            return [label for label in shipped_labels() if label.theory == self.feff.theory]
+        labels = [label for label in stream_labels(Path(start)) if label.theory == self.feff.theory]
+        if not labels:
+            raise AlxasError(
+                f"start: {start} has no labels by this run's FEFF recipe and engine. See `alxas data info`."
+            )
+        return labels
+
+    @cached_property
+    def oracle(self) -> Replay:
+        """FEFF, but for what the package or the starting labels already hold."""
+        return Replay([*self.known, *shipped_labels("test"), *shipped_labels("distortion")], self.feff)
+
+    def label(self, sites: Iterable[Site]) -> list[Label]:
+        """The labels of those sites on which FEFF does not fail."""
+        with Labeller(self.oracle, self.folder.store) as labeller:
+            return [result for result in labeller.label(sites, self.progress) if isinstance(result, Label)]
+
+    def new_model(self, absorber: str | None = None, **changes: Any) -> Model[Any]:
+        settings = getattr(self.campaign.model, self.recipe).model_copy(update=changes)
+        model = recipe_named(self.recipe)(absorber or self.campaign.absorber, settings, self.campaign.device)
+        model.dispatch = self.workers.train if self.workers.can_train else None
+        return model
+
+    def trained(self, name: str, labels: Sequence[Label], absorber: str | None = None, **changes: Any) -> Model[Any]:
+        """A model fitted to the labels, and kept under `name` so that a resumed run need not fit it again."""
+        model, path = self.new_model(absorber, **changes), self.folder.path / "models" / name
+        if (path / "model.json").exists():
+            model, dispatch = load_model(path, absorber, self.campaign.device), model.dispatch
+            model.dispatch = dispatch
+        else:
+            self.progress.note(f"Training the {self.recipe} model ({name}).")
+            model.fit(labels, self.rng(0), self.progress)
+            save_model(model, path)
+        return model
+
+    def starting_model(self, absorber: str | None = None) -> Model[Any]:
+        """The shipped model where it applies; else one trained on the starting labels; else an untrained one."""
+        model = self.new_model(absorber)
+        if sum(label.site.absorber == model.absorber for label in self.known) < FEWEST_LABELS:
+            return model
+        shipped = (
+            self.campaign.start == "shipped" and self.recipe in SHIPPED_RECIPES and model.absorber in SHIPPED_ABSORBERS
+        )
+        if not shipped or model.settings.model_fields_set:
+            return self.trained(f"start-{model.absorber}", self.known, absorber)
+        model, dispatch = load_model(self.recipe, model.absorber, self.campaign.device), model.dispatch
+        model.dispatch = dispatch
+        return model
+
+    def loop(self, model: Model[Any], proposer: Proposer) -> Loop:
+        """Runs the loop to its end."""
+        campaign = self.campaign
+        loop = Loop(
+            model,
+            self.oracle,
+            proposer,
+            self.folder,
+            campaign.loop,
+            known=self.known,
+            seed=campaign.seed,
+            progress=self.progress,
+        )
+        loop.run()
+        return loop

@@ -1,0 +1,98 @@
+"""The paper's section IV.2: train on small molecules, and test on the molecular spectra of larger ones."""
+
+import numpy as np
+import pandas as pd
+
+from alxas.campaign.context import Context, Outcome
+from alxas.campaign.qm9_data import LabelledData
+from alxas.campaign.schema import Campaign
+from alxas.campaign.sections import add_costs, add_parity, add_quantile_examples
+from alxas.dataset.labels import Label
+from alxas.errors import AlxasError
+from alxas.report.content import Curve, Figure, Report, Section, Table
+from alxas.surrogate.metrics import Comparison, scores, whole_structures
+from alxas.surrogate.protocol import FEWEST_LABELS
+
+PAPER_CARBON = {5: (437, 0.09), 8: (102_253, 0.03)}
+"""By the most heavy atoms in training: the paper's sites and molecular error."""
+_MOST_TESTED = 20_000
+
+
+def _heavy_atoms(label: Label) -> int:
+    return int((label.site.atoms.numbers > 1).sum())
+
+
+class GeneralizationExperiment:
+    def __init__(self, campaign: Campaign, *_: object) -> None:
+        assert campaign.generalization
+        self.settings, self.data = campaign.generalization, LabelledData(campaign.generalization, campaign.absorber)
+        if max(self.settings.train_sizes) >= self.settings.test_size:
+            raise AlxasError("generalization.train_sizes must all be smaller than test_size.")
+        self.like = self.data.like
+
+    def run(self, context: Context) -> Outcome:
+        labels, absorber = self.data.gathered(context), context.campaign.absorber
+        large = [label for label in self.data.own(labels) if _heavy_atoms(label) == self.settings.test_size]
+        molecules = whole_structures(large)[:_MOST_TESTED]
+        rows, paper = [], PAPER_CARBON if absorber == "C" else {}
+        for size in sorted(self.settings.train_sizes):
+            train = [label for label in labels if _heavy_atoms(label) <= size]
+            if len(self.data.own(train)) < FEWEST_LABELS:
+                continue
+            model = context.trained(f"up-to-{size}", train)
+            test = [large[row] for molecule in molecules for row in molecule if model.refusal(large[row].site) is None]
+            if test and (molecular := Comparison.of(model, test).molecular(test)):
+                comparison, names = molecular, [test[molecule[0]].site.name for molecule in whole_structures(test)]
+                paper_sites, paper_mae = paper.get(size, (None, None))
+                rows.append(
+                    {
+                        "heavy_atoms": size,
+                        "sites": len(self.data.own(train)),
+                        **scores(comparison, ["mae", "log_error", "coverage"]),
+                    }
+                    | {"paper_sites": paper_sites, "paper_mae": paper_mae}
+                )
+        if not rows:
+            raise AlxasError(
+                "The labels hold too few small molecules, or no fully labelled large one. Raise qm9_molecules."
+            )
+        first, last = rows[0], rows[-1]
+        report = Report(
+            title=f"From small molecules to larger ones at the {absorber} K edge",
+            answer=(
+                f"On the spectra of {len(names)} molecules with {self.settings.test_size} heavy atoms, the {context.recipe} model's mean "
+                f"absolute error is {first['mae']:.4f} when trained on molecules with up to {first['heavy_atoms']}, and "
+                f"{last['mae']:.4f} with up to {last['heavy_atoms']}. For carbon the paper has 0.09 with up to 5, and 0.03 with up to 8."
+            ),
+        )
+        sizes = pd.Series(
+            [_heavy_atoms(label) for label in {one.site.name: one for one in self.data.own(labels)}.values()]
+        )
+        counts = sizes.value_counts().sort_index().rename_axis("heavy_atoms").reset_index(name="molecules")
+        outcome = Outcome(report, {"by_size": pd.DataFrame(rows), "sizes": counts}, {"by_size": rows})
+        by_size = Figure(
+            table="by_size", x="sites", x_label=f"{absorber} sites in training", y_label="molecular mean absolute error",
+            curves=[Curve(column="mae", label="this run")], log_x=True,
+            caption="Each point admits molecules with one more heavy atom (the paper's figure 10b).",
+        )  # fmt: skip
+        census = Figure(
+            table="sizes", x="heavy_atoms", x_label="heavy atoms", y_label="molecules", curves=[Curve(column="molecules", label="molecules")],
+            caption=f"The labelled molecules that contain {absorber} (the paper's figure 4).",
+        )  # fmt: skip
+        caption = f"The middle molecule of each fifth, after training on up to {last['heavy_atoms']} heavy atoms (the paper's figure 7)."
+        table = Table(table="by_size", caption="Errors of the molecular spectra (eqs. 14 to 17).")
+        report.sections = [
+            Section(
+                title="Beside the paper",
+                text=[self.data.how_it_differs(train)],
+                figures=[by_size, census],
+                tables=[table],
+            ),
+            Section(
+                title="Example spectra",
+                figures=[add_quantile_examples(outcome, comparison, names, np.linspace(0.1, 0.9, 5), caption)],
+            ),
+            add_parity(outcome, comparison, context.rng(1), "figure 12"),
+        ]
+        add_costs(outcome, context, None)
+        return outcome

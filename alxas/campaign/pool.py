@@ -1,0 +1,77 @@
+"""A user's own structures, as the screening and trajectory experiments read and answer them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from alxas.campaign.context import Context, Outcome
+from alxas.campaign.schema import Campaign
+from alxas.dataset.labels import Label
+from alxas.errors import AlxasError
+from alxas.loop.engine import Loop
+from alxas.progress import Progress
+from alxas.report.content import Section, Table
+from alxas.spectra.grids import grid_for
+from alxas.structures.read import read_sites
+from alxas.structures.sites import Site, by_structure, in_batches
+from alxas.surrogate.model import Model
+from alxas.surrogate.protocol import Prediction
+
+
+class StructurePool:
+    """Read anew for each pass, so that memory stays bounded. A bad frame is noted once and skipped."""
+
+    def __init__(self, sources: list[str], campaign: Campaign, progress: Progress) -> None:
+        self.sources, self.campaign, self.progress = sources, campaign, progress
+        self.skipped: dict[str, None] = {}
+        if (first := next(self(), None)) is None:
+            raise AlxasError(next(iter(self.skipped)))
+        self.like = first
+
+    def __call__(self) -> Iterator[Site]:
+        return read_sites(*self.sources, absorber=self.campaign.absorber, as_is=self.campaign.as_is, on_bad=self.skip)
+
+    def skip(self, message: str) -> None:
+        if message not in self.skipped and len(self.skipped) < 10:
+            self.progress.note(f"Skipped {message}")
+        self.skipped[message] = None
+
+    def answers(self, context: Context, loop: Loop) -> Iterator[tuple[list[Site], Prediction, np.ndarray]]:
+        """Each structure's spectra: FEFF's where it was asked, with σ = 0, and else the model's; and which were FEFF's."""
+        model, theory = loop.surrogate, context.feff.theory
+        assert isinstance(model, Model)
+        if not (model.trained_on or loop.labels):
+            raise AlxasError("There is neither a model for these structures nor a label of them. Raise loop.budget.")
+        energy = model.energy if model.trained_on else grid_for(model.absorber, [label.energy for label in loop.labels])
+        with context.progress.bar("final spectra") as advance:
+            for batch in in_batches(self(), 256):
+                labels = [context.folder.store.find(site, theory) for site in batch]
+                computed = np.array([isinstance(label, Label) for label in labels])
+                mu, sigma = np.full((len(batch), len(energy)), np.nan), np.zeros((len(batch), len(energy)))
+                if rows := [row for row, site in enumerate(batch) if not computed[row] and model.refusal(site) is None]:
+                    predicted = loop.predict([batch[row] for row in rows])
+                    mu[rows], sigma[rows] = predicted.mu, predicted.sigma
+                for row, label in enumerate(labels):
+                    if isinstance(label, Label):
+                        mu[row] = label.on(energy)
+                prediction, end = replace(Prediction(energy, mu, sigma), correlation=model.calibration.correlation), 0
+                for sites in by_structure(batch):
+                    part = slice(end, end := end + len(sites))
+                    if np.isfinite(mu[part]).all():
+                        yield sites, prediction[part], computed[part]
+                    else:
+                        self.skip(
+                            f"{sites[0].atoms.info['origin']}: the model cannot predict it, and FEFF failed or the budget ran out."
+                        )
+                advance(len(batch))
+
+    def add_skipped(self, outcome: Outcome) -> None:
+        outcome.summary["skipped"] = len(self.skipped)
+        if self.skipped:
+            outcome.tables["skipped"] = pd.DataFrame({"reason": list(self.skipped)})
+            outcome.report.answer += f" {len(self.skipped):,} structures were skipped; the reasons are below."
+            outcome.report.sections.append(
+                Section(title="Skipped structures", tables=[Table(table="skipped", caption="Frames count from 0.")])
+            )

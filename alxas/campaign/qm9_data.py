@@ -1,0 +1,50 @@
+"""The labels of the two experiments that train and test without the loop."""
+
+from collections.abc import Sequence
+
+from alxas.campaign.context import Context
+from alxas.campaign.schema import Data
+from alxas.dataset.exchange import read_labels
+from alxas.dataset.labels import Label
+from alxas.dataset.shipped import shipped_labels
+from alxas.errors import AlxasError
+from alxas.structures.qm9 import qm9_molecules
+from alxas.structures.sites import sites_of
+
+PAPER_SITES = {"C": "about 700,000 sites", "N": "every nitrogen site of QM9", "O": "every oxygen site of QM9"}
+
+
+class LabelledData:
+    """Relaxed molecules only, as in the paper. Labels of other absorbers stay, for recipes that learn from them."""
+
+    def __init__(self, settings: Data, absorber: str) -> None:
+        self.settings, self.absorber = settings, absorber
+        labels = read_labels(settings.dataset) if settings.dataset else [*shipped_labels(), *shipped_labels("test")]
+        self.labels = [label for label in labels if not label.site.delta]
+        if not (own := self.own(self.labels)):
+            raise AlxasError(f"absorber: {settings.dataset or 'the package'} has no {absorber} labels.")
+        self.like = own[0].site
+
+    def own(self, labels: Sequence[Label]) -> list[Label]:
+        return [label for label in labels if label.site.absorber == self.absorber]
+
+    def gathered(self, context: Context) -> list[Label]:
+        """With the further QM9 molecules labelled, if any were asked for."""
+        if not self.settings.qm9_molecules:
+            return self.labels
+        molecules = [atoms for atoms in qm9_molecules() if self.absorber in atoms.symbols]
+        chosen = context.rng(2).permutation(len(molecules))[: self.settings.qm9_molecules]
+        new = context.label(site for row in chosen for site in sites_of(molecules[row], self.absorber))
+        same_theory = [label for label in self.labels if label.theory == context.feff.theory]
+        return list({label.site.key: label for label in (*same_theory, *new)}.values())
+
+    def how_it_differs(self, train: Sequence[Label]) -> str:
+        ours = f"{len(self.own(train)):,} {self.absorber} sites"
+        source = (
+            f"of {self.settings.dataset}" if self.settings.dataset else "computed with FEFF10, and chosen for diversity"
+        )
+        return (
+            f"The paper trains on {PAPER_SITES.get(self.absorber, 'C, N and O only')}, computed with FEFF9 and a stoichiometry "
+            f"that differs a little from ours. This run trains on {ours} {source}, and splits by molecule. "
+            "Zwitterions are left out of QM9 in both."
+        )

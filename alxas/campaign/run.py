@@ -1,0 +1,80 @@
+"""Running a campaign, and asking how far it is."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import orjson
+import yaml
+
+from alxas.campaign.context import Context, Outcome
+from alxas.campaign.distortion import DistortionExperiment
+from alxas.campaign.generalization import GeneralizationExperiment
+from alxas.campaign.random_split import RandomExperiment
+from alxas.campaign.refinement import RefineExperiment
+from alxas.campaign.schema import Campaign
+from alxas.campaign.screening import ScreeningExperiment
+from alxas.campaign.trajectory import TrajectoryExperiment
+from alxas.files import write_text
+from alxas.loop.run_folder import SUMMARY, RunFolder
+from alxas.oracle.feff import Feff
+from alxas.oracle.workers import Workers
+from alxas.progress import SILENT, Progress
+from alxas.report.page import PAGE, write_report
+from alxas.structures.sites import Site
+from alxas.surrogate.model import choose_device
+
+if TYPE_CHECKING:
+    from parsl import Config
+
+
+class Experiment(Protocol):
+    """Reads and checks its inputs when it is made."""
+
+    like: Site
+
+    def run(self, context: Context) -> Outcome: ...
+
+
+_EXPERIMENTS: dict[str, Callable[[Campaign, Progress], Experiment]] = {
+    "distortion": DistortionExperiment, "random": RandomExperiment, "generalization": GeneralizationExperiment,
+    "screening": ScreeningExperiment, "trajectory": TrajectoryExperiment, "refine": RefineExperiment,
+}  # fmt: skip
+
+
+def run_campaign(
+    campaign: Campaign, out: str | Path, progress: Progress = SILENT, parsl: "Config | None" = None
+) -> dict[str, Any]:
+    """Runs or resumes the campaign in the folder `out`, and returns its summary. `parsl` replaces its resources."""
+    start = time.perf_counter()
+    choose_device(campaign.device)
+    experiment = _EXPERIMENTS[campaign.experiment](campaign, progress)
+    workers = Workers(parsl or campaign.resources)
+    context = Context(campaign, Feff(workers, campaign.feff, experiment.like), experiment.like, progress)
+    with RunFolder(out, campaign.fixed() | context.fixed()) as context.folder, workers:
+        path = context.folder.path
+        # An earlier result must not pass for this one's, should this run stop short.
+        for name in (SUMMARY, PAGE):
+            (path / name).unlink(missing_ok=True)
+        write_text(path / "settings.yaml", _as_yaml(campaign))
+        outcome = experiment.run(context)
+        write_report(path, outcome.report, outcome.tables)
+        about = {"experiment": campaign.experiment, "absorber": campaign.absorber, "recipe": context.recipe}
+        summary = about | {"answer": outcome.report.answer, "seconds": time.perf_counter() - start} | outcome.summary
+        write_text(
+            path / SUMMARY, orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode()
+        )
+    return summary
+
+
+def _as_yaml(campaign: Campaign) -> str:
+    """Every setting in force, in a file that runs again as it is."""
+    content = campaign.model_dump(mode="json")
+    # Which of these were given matters: the rest follow the shipped model, or a refinement's number of sites.
+    content["model"] = campaign.model.model_dump(mode="json", exclude_unset=True)
+    if campaign.refine:
+        content["loop"] = campaign.loop.model_dump(mode="json", exclude_unset=True)
+    return yaml.safe_dump(
+        {key: value for key, value in content.items() if value is not None}, sort_keys=False, allow_unicode=True
+    )

@@ -1,0 +1,160 @@
+"""A campaign file: every setting, typed."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+
+from alxas.errors import AlxasError
+from alxas.files import presets
+from alxas.loop.settings import LoopSettings
+from alxas.oracle.feff import FeffSettings
+from alxas.oracle.resources import Resources
+from alxas.refine.settings import RefineSettings
+from alxas.settings import Settings, merged, read_yaml, suggest, with_overrides
+from alxas.structures.sites import element
+from alxas.surrogate.direct.network import DirectSettings
+from alxas.surrogate.paper.training import PaperSettings
+from alxas.surrogate.recipes import Recipe
+from alxas.surrogate.ridge import RidgeSettings
+from alxas.surrogate.scattering.model import ScatteringSettings
+
+_PATH_KEYS = {"structures", "structure", "spectrum", "template", "dataset", "start", "command"}
+
+
+def _element(text: str) -> str:
+    try:
+        return element(text)
+    except AlxasError as error:
+        raise ValueError(str(error)) from None
+
+
+Paths = Annotated[
+    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given), Field(min_length=1)
+]
+
+
+class Models(Settings):
+    """Settings for each recipe; only those of the campaign's recipe are used."""
+
+    scattering: ScatteringSettings = ScatteringSettings()
+    direct: DirectSettings = DirectSettings()
+    ridge: RidgeSettings = RidgeSettings()
+    paper: PaperSettings = PaperSettings()
+
+
+class Distortion(Settings):
+    deltas: list[Annotated[float, Field(gt=0, le=0.3)]] = Field([step / 100 for step in range(1, 11)], min_length=1)
+    """How far each atom is moved, in Å."""
+    samples: PositiveInt = 1
+    """Test distortions for each molecule and δ. The paper has 50."""
+    candidates: PositiveInt = 100
+    """New distortions that each round scores."""
+
+
+class Data(Settings):
+    dataset: str | None = None
+    """Your own labels, in place of the shipped ones."""
+    qm9_molecules: Annotated[int, Field(ge=0)] = 0
+    """Label every site of so many more QM9 molecules first. The paper has about 130000."""
+
+
+class Random(Data):
+    test_share: float = Field(0.1, gt=0, lt=1)
+    proportions: list[Annotated[float, Field(gt=0, le=1)]] = [0.1, 0.3, 0.6]
+    """Shares of the training set at which the model is trained again."""
+
+
+class Generalization(Data):
+    train_sizes: list[PositiveInt] = Field([5, 6, 7, 8], min_length=1)
+    """The most heavy atoms in a training molecule."""
+    test_size: PositiveInt = 9
+
+
+class Screening(Settings):
+    structures: Paths
+
+
+class Trajectory(Screening):
+    candidates: PositiveInt = 200
+    """Sites that each round draws from the trajectory and scores."""
+
+
+class Campaign(Settings):
+    experiment: Literal["distortion", "random", "generalization", "screening", "trajectory", "refine"]
+    absorber: Annotated[str, AfterValidator(_element)]
+    recipe: Recipe | None = None
+    """By default `scattering`; where that does not apply (a crystal, an L edge, a large cluster), `ridge`."""
+    start: str = "shipped"
+    """The labels to start from: `shipped` (where they apply), `nothing`, or a dataset's path."""
+    seed: int = Field(0, ge=0)
+    device: str | None = None
+    as_is: bool = False
+    """Accept structures that seem to lack hydrogens or to be in other units."""
+    model: Models = Models()
+    loop: LoopSettings = LoopSettings()
+    feff: FeffSettings = FeffSettings()
+    resources: Resources = Resources()
+    distortion: Distortion | None = None
+    random: Random | None = None
+    generalization: Generalization | None = None
+    screening: Screening | None = None
+    trajectory: Trajectory | None = None
+    refine: RefineSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_section(cls, given: Any) -> Any:
+        name = str(given.get("experiment")).lower() if isinstance(given, dict) else None
+        return given | {name: {}} if name in EXPERIMENTS and not given.get(name) else given
+
+    @model_validator(mode="after")
+    def _no_other_section(self) -> Self:
+        if stray := [name for name in EXPERIMENTS if name != self.experiment and getattr(self, name)]:
+            raise ValueError(
+                f"the section `{stray[0]}` has no effect in the experiment `{self.experiment}`. Remove it."
+            )
+        if self.experiment == "refine" and self.recipe == "paper":
+            raise ValueError("recipe: refinement needs `scattering`, `direct` or `ridge`.")
+        return self
+
+    def fixed(self) -> dict[str, Any]:
+        """What a run cannot change when it resumes, by dotted key."""
+        content = self.model_dump(mode="json", exclude={"loop", "resources", "device", "feff", "model", "as_is"})
+        content |= {f"model.{name}": one for name, one in self.model.model_dump(mode="json").items()}
+        flat = {key: value for key, value in content.items() if not isinstance(value, dict)}
+        sections = {key: value for key, value in content.items() if isinstance(value, dict)}
+        return flat | {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
+
+
+EXPERIMENTS = get_args(Campaign.model_fields["experiment"].annotation)
+
+
+def load_campaign(
+    source: str | Path | None, overrides: list[str] | None = None, given: dict[str, Any] | None = None
+) -> Campaign:
+    """From a file or a preset's name, with `given` values and `KEY=VALUE` overrides on top.
+
+    Paths in the file are relative to it; the others, to the working folder.
+    """
+    content: dict[str, Any] = {}
+    if source is not None:
+        path = Path(source) if Path(source).is_file() else presets().get(str(source).lower())
+        if path is None:
+            raise AlxasError(f"{source} is neither a file nor a preset. {suggest(Path(source).stem, presets())}")
+        content = anchored(read_yaml(path), path.parent)
+    content = with_overrides(merged(content, given or {}), overrides or [])
+    return Campaign.checked(anchored(content, Path()), str(source or "settings"))
+
+
+def anchored(content: Any, folder: Path, key: str = "") -> Any:
+    """With the paths of files that exist in the folder made absolute."""
+    if isinstance(content, dict):
+        return {name: anchored(value, folder, name) for name, value in content.items()}
+    if isinstance(content, list):
+        return [anchored(value, folder, key) for value in content]
+    if key in _PATH_KEYS and isinstance(content, str) and content not in ("shipped", "nothing") and len(content) < 250:
+        path = folder / Path(content).expanduser()
+        if path.is_file() or (path.is_dir() and key == "structures"):
+            return str(path.resolve())
+    return content

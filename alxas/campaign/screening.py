@@ -1,0 +1,72 @@
+"""A spectrum for each of a user's structures, within a tolerance, with FEFF only where it is needed."""
+
+import numpy as np
+import pandas as pd
+
+from alxas.campaign.context import Context, Outcome
+from alxas.campaign.pool import StructurePool
+from alxas.campaign.schema import Campaign
+from alxas.campaign.sections import ENERGY, add_costs
+from alxas.errors import AlxasError
+from alxas.loop.proposers import Pool
+from alxas.progress import Progress
+from alxas.report.content import Curve, Figure, Report, Section, Table
+from alxas.surrogate.prediction_files import prediction_file
+
+_EXAMPLES = 8
+
+
+class ScreeningExperiment:
+    def __init__(self, campaign: Campaign, progress: Progress) -> None:
+        assert campaign.screening
+        self.pool = StructurePool(campaign.screening.structures, campaign, progress)
+        self.like = self.pool.like
+
+    def run(self, context: Context) -> Outcome:
+        loop, tolerance = context.loop(context.starting_model(), Pool(self.pool)), context.campaign.loop.threshold
+        rows, examples = [], []
+        with (
+            prediction_file(context.folder.path / "spectra.csv", per_site=False) as averages,
+            prediction_file(context.folder.path / "sites.extxyz", per_site=True) as singles,
+        ):
+            for sites, prediction, computed in self.pool.answers(context, loop):
+                source = "computed" if computed.all() else "partly computed" if computed.any() else "predicted"
+                averages.write(sites, prediction, {"source": source})
+                singles.write(sites, prediction, {"source": np.where(computed, "computed", "predicted").tolist()})
+                worst = float(prediction.uncertainty.max())
+                rows.append((sites[0].name, len(sites), source, worst, worst <= tolerance))
+                if len(rows) <= _EXAMPLES:
+                    mu, sigma = prediction.average()
+                    title = f"{len(rows)}. {sites[0].name[:28]} ({source})"
+                    examples.append(
+                        pd.DataFrame({"example": title, "energy_eV": prediction.energy, "mu": mu, "sigma": sigma})
+                    )
+        if not rows:
+            raise AlxasError(next(reversed(self.pool.skipped)))
+        table = pd.DataFrame(rows, columns=["name", "sites", "source", "largest_sigma", "within_tolerance"])
+        over, predicted = int((~table["within_tolerance"]).sum()), int((table["source"] == "predicted").sum())
+        verdict = (
+            f"{over:,} are still over it: raise loop.budget or loop.rounds and run again."
+            if over
+            else "All are within it."
+        )
+        report = Report(
+            title=f"{len(table):,} spectra at the {context.campaign.absorber} {context.feff.template.edge} edge",
+            answer=(
+                f"{predicted:,} of {len(table):,} structures were predicted without FEFF. The tolerance is a mean σ of "
+                f"{tolerance:g} at every site. {verdict} The spectra are in spectra.csv, and each site's in sites.extxyz."
+            ),
+            warning=bool(over),
+            headlines={"structures": f"{len(table):,}", "over the tolerance": f"{over:,}"},
+        )
+        summary = {"structures": len(table), "predicted": predicted, "over_tolerance": over}
+        outcome = Outcome(report, {"structures": table, "examples": pd.concat(examples)}, summary)
+        figure = Figure(
+            kind="waterfall", table="examples", x="energy_eV", x_label=ENERGY, y_label="μ, offset", by="example",
+            curves=[Curve(column="mu", label="μ", band="sigma")], caption="The first structures' site-averaged spectra, with 2σ.",
+        )  # fmt: skip
+        listing = Table(table="structures", caption="A computed site has σ = 0.")
+        report.sections.append(Section(title="Spectra", figures=[figure], tables=[listing]))
+        self.pool.add_skipped(outcome)
+        add_costs(outcome, context, loop.history, int(table["sites"].sum()))
+        return outcome

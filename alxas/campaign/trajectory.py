@@ -1,0 +1,102 @@
+"""The thermal average over a trajectory, with an error bar that allows for frames erring together."""
+
+import numpy as np
+import pandas as pd
+
+from alxas.campaign.context import Context, Outcome
+from alxas.campaign.pool import StructurePool
+from alxas.campaign.schema import Campaign
+from alxas.campaign.sections import ENERGY, MU, add_costs
+from alxas.errors import AlxasError
+from alxas.files import write_text
+from alxas.loop.proposers import Pool
+from alxas.progress import Progress
+from alxas.report.content import Curve, Figure, Report, Section
+
+_BLOCKS = 8
+
+
+class RunningAverage:
+    """Sums over frames, and the means of 8 to 16 consecutive blocks, in constant memory."""
+
+    def __init__(self) -> None:
+        self.frames, self._block_length = 0, 1
+        self._sums: np.ndarray | float = 0.0
+        self._blocks: list[np.ndarray] = []
+
+    def add(self, mu: np.ndarray, sigma: np.ndarray) -> None:
+        self._sums = self._sums + np.array([mu, mu**2, sigma, sigma**2], float)
+        if self.frames == 2 * _BLOCKS * self._block_length:
+            self._blocks = [one + other for one, other in zip(self._blocks[::2], self._blocks[1::2], strict=True)]
+            self._block_length *= 2
+        if self.frames % self._block_length == 0:
+            self._blocks.append(np.zeros(len(mu)))
+        self._blocks[-1] += mu
+        self.frames += 1
+
+    def columns(self, correlation: float) -> dict[str, np.ndarray]:
+        """The share `correlation` of the frames' variance is common to all, and does not average away."""
+        mu, mu_squared, sigma, sigma_squared = np.asarray(self._sums) / self.frames
+        blocks = np.array(self._blocks[: self.frames // self._block_length]) / self._block_length
+        return {
+            "mu": mu,
+            "sigma": np.sqrt(correlation * sigma**2 + (1 - correlation) * sigma_squared / self.frames),
+            "sampling_sigma": blocks.std(axis=0) / np.sqrt(max(len(blocks) - 1, 1)),
+            "frame_spread": np.sqrt(np.maximum(mu_squared - mu**2, 0)),
+        }
+
+
+class TrajectoryExperiment:
+    def __init__(self, campaign: Campaign, progress: Progress) -> None:
+        assert campaign.trajectory
+        self.settings, self.pool = (
+            campaign.trajectory,
+            StructurePool(campaign.trajectory.structures, campaign, progress),
+        )
+        self.like = self.pool.like
+
+    def run(self, context: Context) -> Outcome:
+        loop = context.loop(context.starting_model(), Pool(self.pool, self.settings.candidates))
+        average, sites = RunningAverage(), 0
+        context.progress.note("Predicting every frame.")
+        for group, prediction, _ in self.pool.answers(context, loop):
+            average.add(*prediction.average())
+            sites += len(group)
+        if not average.frames:
+            raise AlxasError(next(reversed(self.pool.skipped)))
+        correlation = max(loop.history.correlation, prediction.correlation or 0.0)
+        table = pd.DataFrame({"energy_eV": prediction.energy} | average.columns(correlation))
+        write_text(context.folder.path / "average.csv", table.to_csv(index=False, float_format="%.7g"))
+        sigma, sampling = table["sigma"].mean(), table["sampling_sigma"].mean()
+        report = Report(
+            title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of {average.frames:,} frames",
+            answer=(
+                f"The average in average.csv should match the average of FEFF over all {average.frames:,} frames with a mean σ "
+                f"of {sigma:.4f}. The trajectory's finite length adds a sampling error of {sampling:.4f}."
+            ),
+            headlines={"frames": f"{average.frames:,}", "σ of the average": f"{sigma:.4f}"},
+        )
+        summary = {
+            "frames": average.frames,
+            "mean_sigma": sigma,
+            "mean_sampling_sigma": sampling,
+            "frame_correlation": correlation,
+        }
+        outcome = Outcome(report, {"average": table}, summary)
+        sources = {"frame_spread": "spread between frames", "sampling_sigma": "sampling error", "sigma": "model's σ"}
+        figures = [
+            Figure(
+                table="average", x="energy_eV", x_label=ENERGY, y_label=MU, caption="The thermal average, with the model's 2σ.",
+                curves=[Curve(column="mu", label="average", band="sigma")],
+            ),
+            Figure(
+                table="average", x="energy_eV", x_label=ENERGY, y_label="standard deviation of μ",
+                curves=[Curve(column=column, label=label) for column, label in sources.items()],
+                caption="How much the frames differ, and the two errors of their average. The sampling error is from block averages.",
+            ),
+        ]  # fmt: skip
+        text = f"The model's errors on different frames are taken to correlate by {correlation:.2f}, so they do not all average away."
+        report.sections.append(Section(title="The average", text=[text], figures=figures))
+        self.pool.add_skipped(outcome)
+        add_costs(outcome, context, loop.history, sites)
+        return outcome

@@ -1,0 +1,47 @@
+"""The command line: one thin module per verb. Each imports what it needs only when it runs."""
+
+import errno
+import signal
+import sys
+
+import typer
+
+from alxas.cli import campaign, data, distil, doctor, evaluate, label, predict, refine, train, tune
+from alxas.cli.options import group
+from alxas.errors import AlxasError
+
+app = group("Active learning and structure refinement for X-ray absorption spectra. Units are eV and Å.")
+app.add_typer(campaign.app, name="campaign")
+app.add_typer(data.app, name="data")
+for command in (
+    predict.predict,
+    refine.refine,
+    label.label,
+    train.train,
+    evaluate.evaluate,
+    tune.tune,
+    distil.distil,
+    doctor.doctor,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        from importlib.metadata import version as version_of
+
+        print(f"alxas {version_of('alxas')}")
+        raise typer.Exit
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as orderly as Ctrl-C
+    try:
+        app(tune.with_lists_joined(sys.argv[1:]), prog_name="alxas")
+    except AlxasError as error:
+        sys.exit(f"alxas: {error}")
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = " Make room, then run the command again; what was saved is intact." * full
+        sys.exit(f"alxas: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.{cure}")

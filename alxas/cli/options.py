@@ -1,0 +1,91 @@
+"""Arguments and habits that several verbs share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from alxas.errors import AlxasError
+
+if TYPE_CHECKING:
+    from alxas.oracle.resources import Resources
+    from alxas.progress import Progress
+
+Structures = Annotated[
+    list[str], typer.Argument(help="Structure files, folders of them, or smiles:CCO.", show_default=False)
+]
+Dataset = Annotated[Path, typer.Argument(help="A store, or a labelled extended XYZ file.", show_default=False)]
+Store = Annotated[Path, typer.Option("--dataset", help="The SQLite store to add to; made if it is new.")]
+Absorber = Annotated[str, typer.Option(help="The absorbing element, such as C.")]
+Absorbers = Annotated[str, typer.Option("--absorber", help="The absorbing element, or several as C,N,O.")]
+Recipe = Annotated[str, typer.Option(help="scattering, direct, ridge or paper.")]
+ModelSource = Annotated[str, typer.Option(help="scattering, direct, or a model's folder.")]
+OutFolder = Annotated[Path, typer.Option("--out", "-o", help="The folder to write.")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default the GPU, where there is one.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+Theory = Annotated[str | None, typer.Option(help="Which theory's labels, where there are several; see `data info`.")]
+Seed = Annotated[int, typer.Option(min=0, help="Of everything random.")]
+AsIs = Annotated[
+    bool, typer.Option("--as-is", help="Accept structures that seem to lack hydrogens or to be in other units.")
+]
+ResourcesFile = Annotated[
+    Path | None, typer.Option("--resources", help="A YAML file with a `resources` section, for a cluster.")
+]
+FeffCommand = Annotated[
+    str | None, typer.Option("--feff-command", help="Your own FEFF, in place of the built-in FEFF10.")
+]
+
+_MOST_TOLD = 20
+
+
+def group(description: str) -> typer.Typer:
+    """Plain help, since loading Rich's would double the time that `--help` takes."""
+    return typer.Typer(
+        help=description, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )  # fmt: skip
+
+
+class Skips:
+    """Tells of each bad frame as it is met, except that a first one waits, in case it turns out to be all there is."""
+
+    def __init__(self, progress: "Progress") -> None:
+        self.progress, self.count, self.first = progress, 0, ""
+
+    def __call__(self, message: str) -> None:
+        self.count += 1
+        if self.count == 1:
+            self.first = message
+        elif self.count <= _MOST_TOLD:
+            self.progress.note(f"Skipped {self.first}\n" * (self.count == 2) + f"Skipped {message}")
+
+    def close(self, anything_left: bool) -> None:
+        if not anything_left:
+            raise AlxasError(self.first if self.count == 1 else "Nothing usable was found.")
+        if self.count:
+            self.progress.note(f"Skipped {self.first}" if self.count == 1 else f"{self.count:,} were skipped in all.")
+
+
+def resources_from(file: Path | None, **given: Any) -> "Resources":
+    from alxas.oracle.resources import Resources
+    from alxas.settings import read_yaml
+
+    content = read_yaml(file) if file else {}
+    section = content.get("resources", content) or {}
+    chosen = {key: value for key, value in given.items() if value is not None}
+    return Resources.checked(
+        section | chosen if isinstance(section, dict) else section, str(file or "options"), ["resources"]
+    )
+
+
+@contextmanager
+def dispatch_from(file: Path | None) -> Iterator[Any]:
+    """What sends training to the file's resources; None without a file."""
+    from alxas.oracle.workers import Workers
+
+    with Workers(resources_from(file)) as workers:
+        yield workers.train if file else None

@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from alxas.cli import options
+
+_MOST_DRAWN = 10
+
+
+def predict(
+    structures: options.Structures,
+    absorber: options.Absorber,
+    model: options.ModelSource = "scattering",
+    out: Annotated[Path, typer.Option("--out", "-o", help="A .csv or .extxyz file.")] = Path("predictions.csv"),
+    per_site: Annotated[
+        bool, typer.Option("--per-site", help="Each site's spectrum, not each structure's average.")
+    ] = False,
+    plot: Annotated[
+        Path | None, typer.Option(help="Also draw the first ten spectra with their bands: .png, .pdf or .svg.")
+    ] = None,
+    raw_spread: Annotated[bool, typer.Option("--raw-spread", help="The members' raw spread in place of σ.")] = False,
+    as_is: options.AsIs = False,
+    device: options.Device = None,
+) -> None:
+    """Predict spectra with error bars."""
+    from alxas.progress import Progress
+    from alxas.structures.read import read_sites
+    from alxas.surrogate.calibration import Calibration
+    from alxas.surrogate.model_files import load_model
+    from alxas.surrogate.prediction_files import predict_structures, prediction_file
+
+    if plot:
+        from alxas.report.plot import claim_plot, plot_spectra
+
+        claim_plot(plot)
+    surrogate, drawn = load_model(model, absorber, device), []
+    if raw_spread:
+        surrogate.calibration = Calibration()
+    with (
+        Progress.on_terminal() as progress,
+        progress.bar("structures") as advance,
+        prediction_file(out, per_site) as file,
+    ):
+        skips = options.Skips(progress)
+        sites = read_sites(*structures, absorber=absorber, as_is=as_is, on_bad=skips)
+        for group, prediction in predict_structures(surrogate, sites, skips):
+            file.write(group, prediction)
+            advance(1)
+            if plot and len(drawn) < _MOST_DRAWN:
+                titles = [f"{site.name}, atom {site.index}" for site in group]
+                drawn += (
+                    zip(titles, prediction.mu, prediction.sigma, strict=True)
+                    if per_site
+                    else [(group[0].name, *prediction.average())]
+                )
+        skips.close(file.structures > 0)
+    if plot:
+        plot_spectra(plot, surrogate.energy, drawn[:_MOST_DRAWN])
+    print(f"Wrote the spectra of {file.structures:,} structure{'s' * (file.structures != 1)} to {out}.")

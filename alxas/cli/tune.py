@@ -1,0 +1,64 @@
+from typing import Annotated
+
+import typer
+
+from alxas.cli import options
+
+
+def tune(
+    dataset: options.Dataset,
+    absorber: options.Absorbers,
+    out: options.OutFolder,
+    recipe: options.Recipe = "ridge",
+    metrics: Annotated[
+        list[str] | None, typer.Option(help="To record, such as: mae derivative_rmse peak_error.")
+    ] = None,
+    best_model_selection: Annotated[
+        list[str] | None, typer.Option(help="To choose by. Default: mae derivative_mae.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=[A,B]", help="Values to try; one value fixes the key.")
+    ] = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="Try only so many points of the grid, at random.")] = None,
+    theory: options.Theory = None,
+    resources: options.ResourcesFile = None,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+) -> None:
+    """Search a recipe's settings, and keep the best model on the Pareto front."""
+    from alxas.dataset.exchange import read_labels
+    from alxas.progress import Progress
+    from alxas.settings import with_overrides
+    from alxas.structures.sites import element
+    from alxas.surrogate import tuning
+    from alxas.surrogate.recipes import recipe_named
+
+    recipe, absorbers = recipe_named(recipe).recipe, [element(one) for one in absorber.split(",")]
+    given = {
+        key: value if isinstance(value, list) else [value] for key, value in with_overrides({}, overrides or []).items()
+    }
+    search = tuning.Search(
+        recipe, absorbers, {**tuning.DEFAULT_SPACES[recipe], **given}, _words(metrics) or tuning.Search.metrics,
+        _words(best_model_selection) or tuning.Search.selection, trials, seed, device,
+    )  # fmt: skip
+    labels = read_labels(dataset, theory_id=theory, theory_of=absorbers[0])
+    with Progress.on_terminal() as progress, options.dispatch_from(resources) as dispatch:
+        best = tuning.tune(search, labels, out, dispatch, progress)
+    chosen = ", ".join(f"{key} = {best['settings'][key]}" for key in search.space)
+    scored = ", ".join(f"{name} = {best['metrics'][name] or float('nan'):.4g}" for name in search.selection)
+    print(f"The best trial has {chosen}: {scored}.\nWrote trials.csv, best.json and model to {out}.")
+
+
+def _words(given: list[str] | None) -> list[str]:
+    return [word.lower() for text in given or [] for word in text.replace(",", " ").split()]
+
+
+def with_lists_joined(arguments: list[str]) -> list[str]:
+    """Lets `--metrics a b` take several words, which the parser cannot do by itself."""
+    joined: list[str] = []
+    for word in arguments:
+        if joined[-2:-1] in (["--metrics"], ["--best-model-selection"]) and word.isidentifier():
+            joined[-1] += f",{word}"
+        else:
+            joined.append(word)
+    return joined

@@ -1,0 +1,252 @@
+"""The loop: propose, score, select, label, retrain."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from alxas.dataset.labels import Label
+from alxas.errors import AlxasError
+from alxas.loop.history import Choice, History, Round, Stop
+from alxas.loop.proposers import Proposer
+from alxas.loop.run_folder import HISTORY, MODEL, RunFolder
+from alxas.loop.selection import SELECTORS, Candidates, Selector
+from alxas.loop.settings import LoopSettings
+from alxas.loop.survey import Scored, survey
+from alxas.oracle.labeller import Labeller, all_failed
+from alxas.oracle.protocol import Oracle
+from alxas.progress import SILENT, Progress
+from alxas.structures.clusters import equivalent_groups
+from alxas.structures.sites import Site, sites_of
+from alxas.surrogate.descriptors import Environment
+from alxas.surrogate.model import Model
+from alxas.surrogate.model_files import load_model, save_model
+from alxas.surrogate.protocol import FEWEST_LABELS, Descriptor, Prediction, Surrogate
+
+_CLOSING_AUDITS = 4
+
+
+class Loop:
+    """Active learning in a run folder. Made again on the same folder, it resumes.
+
+    `known` are labels from before, such as those that the surrogate was trained on: retraining uses them too.
+    `descriptor` gives the features that the selector sees.
+    """
+
+    def __init__(
+        self,
+        surrogate: Surrogate,
+        oracle: Oracle,
+        proposer: Proposer,
+        folder: RunFolder,
+        settings: LoopSettings | None = None,
+        *,
+        known: Sequence[Label] = (),
+        selector: Selector | None = None,
+        descriptor: Descriptor | None = None,
+        seed: int = 0,
+        progress: Progress = SILENT,
+    ) -> None:
+        self.surrogate, self.oracle, self.proposer, self.folder = surrogate, oracle, proposer, folder
+        self.settings = settings or LoopSettings()
+        self.known, self.selector, self.descriptor = (
+            list(known),
+            selector or SELECTORS[self.settings.selector],
+            descriptor,
+        )
+        self.seed, self.progress = seed, progress
+        if isinstance(surrogate, Model) and surrogate.trained_on and not known:
+            raise AlxasError("Retraining would lose what the model knows. Pass its labels as `known`.")
+        if any(label.theory != oracle.theory for label in known):
+            raise AlxasError("The labels to start from were made by another recipe or engine than this run's.")
+        folder.fix({"FEFF recipe": oracle.theory.recipe, "FEFF engine": oracle.theory.engine})
+        self.history = History.model_validate(folder.read(HISTORY) or {})
+        self.labels: list[Label] = []
+        """The labels that this loop asked for."""
+        self._collected: set[int] = set()
+        self._learned, self._training_seconds = 0, 0.0
+
+    def predict(self, sites: Sequence[Site]) -> Prediction:
+        """The surrogate's prediction, with σ scaled to what the audits found."""
+        prediction = self.surrogate.predict(sites)
+        return replace(prediction, sigma=prediction.sigma * self.history.sigma_scale)
+
+    def run(self) -> History:
+        history, settings = self.history, self.settings
+        with (
+            Labeller(self.oracle, self.folder.store) as self._labeller,
+            self.progress.bar("rounds", settings.rounds) as advance,
+            self.progress.bar("FEFF", settings.budget) as self._labeller.on_finished,
+        ):
+            history.stop = None
+            self._resume()
+            advance(len(history.rounds))
+            self._labeller.on_finished(len(self.labels))
+            while (stop := self._limit() or self._round(advance)) is None:
+                pass
+            self._labeller.wait()
+            # After a closing audit the model stays the one that was audited.
+            self._collect() if stop == "trusted" else self._learn()
+            if (failures := self._labeller.tally.failures) and not self.labels:
+                raise all_failed(failures.total(), failures.most_common(1)[0][0])
+        history.stop = stop
+        self._save()
+        return history
+
+    def _limit(self) -> Stop | None:
+        if self.history.spent >= self.settings.budget:
+            return "budget"
+        return "rounds" if len(self.history.rounds) >= self.settings.rounds else None
+
+    def _resume(self) -> None:
+        history = self.history
+        for choice in history.choices:
+            self._send(Site.from_json(choice.site))
+        self._labeller.wait()
+        self._collect()
+        if history.learned and isinstance(self.surrogate, Model) and (self.folder.path / MODEL).exists():
+            dispatch = self.surrogate.dispatch
+            self.surrogate = load_model(self.folder.path / MODEL, self.surrogate.absorber, str(self.surrogate.device))
+            self.surrogate.dispatch, self._learned = dispatch, history.learned
+        if isinstance(self.surrogate, Model) and self.surrogate.trained_on is None:
+            self._learned = -1
+        if history.audited_at != len(history.rounds) or self._learned != history.learned:
+            self._learn()
+
+    def _round(self, advance: Callable[[float], None]) -> Stop | None:
+        history, settings, labeller = self.history, self.settings, self._labeller
+        start, number = time.perf_counter(), len(history.rounds)
+        rng = np.random.default_rng([self.seed, number])
+        found = survey(
+            self.proposer(self.surrogate, rng), self.surrogate, self.predict, settings.threshold, rng, self.progress
+        )
+        room = min(settings.batch, settings.budget - history.spent)
+        uncertain = self._open(found.uncertain.kept, len(found.uncertain.kept), rng)
+        if not uncertain:
+            return self._close(found.trusted.kept, rng)
+
+        audits = self._open(found.trusted.kept, min(math.ceil(settings.audit * room), room - 1), rng)
+        chosen = self._select(uncertain, min(room - len(audits), len(uncertain)), rng)
+        sent = self._commit(chosen, audits)
+        mean_sigma = found.sigma_sum / found.predicted if found.predicted else None
+        proposed = found.uncertain.offered + found.trusted.offered
+        history.rounds.append(
+            Round(
+                round=number + 1, proposed=proposed, uncertain=found.uncertain.offered, sent=sent, mean_sigma=mean_sigma
+            )
+        )
+        self._save()
+        self.progress.note(f"Round {number + 1}: {found.uncertain.offered} of {proposed} sites uncertain, {sent} sent.")
+        if self._limit() is None:
+            labeller.wait(until=self._overlap(time.perf_counter() - start))
+            self._learn()
+        advance(1)
+        return None
+
+    def _close(self, trusted: list[Scored], rng: np.random.Generator) -> Stop | None:
+        """Nothing is uncertain. That stands once all labels are learned and an audit has not widened σ."""
+        history, settings = self.history, self.settings
+        if history.audited_at == len(history.rounds):
+            return "trusted"
+        self._labeller.wait()
+        scale = history.sigma_scale
+        self._collect()
+        if len(self.labels) > self._learned and self._learn():
+            return None
+        history.audited_at = len(history.rounds)
+        count = min(_CLOSING_AUDITS, settings.budget - history.spent) if settings.audit else 0
+        self._commit([], self._open(trusted, count, rng))
+        self._labeller.wait()
+        self._collect()
+        widest = max((scored.sigma for scored in trusted), default=0.0)
+        return None if widest * history.sigma_scale / scale > settings.threshold else "trusted"
+
+    def _overlap(self, scoring_seconds: float) -> int:
+        """How many jobs to leave running: enough to keep the workers busy until the next batch is chosen."""
+        labeller = self._labeller
+        if not self.settings.overlap or len(self.known) + len(self.labels) < FEWEST_LABELS:
+            return 0
+        labeller.wait(until=max(0, len(labeller.in_flight) - 1))
+        job_seconds = labeller.tally.seconds / max(1, labeller.tally.runs)
+        if not job_seconds:
+            return 0
+        thinking = scoring_seconds + (self._training_seconds or scoring_seconds)
+        return min(math.ceil(self.oracle.capacity * (1 + thinking / job_seconds)), self.settings.batch)
+
+    def _open(self, scored: list[Scored], count: int, rng: np.random.Generator) -> list[Scored]:
+        """Up to `count` different sites, at random, that the oracle has not been asked about."""
+        found: dict[str, Scored] = {}
+        for row in rng.permutation(len(scored)):
+            if len(found) < count and not self._labeller.is_settled(scored[row].site):
+                found[scored[row].site.key] = scored[row]
+        return list(found.values())
+
+    def _select(self, uncertain: list[Scored], count: int, rng: np.random.Generator) -> list[Scored]:
+        sites = [scored.site for scored in uncertain]
+        known = [label.site for label in (*self.known, *self.labels)] + self._labeller.in_flight
+        sites += [site for site in known if site.absorber == sites[0].absorber][-4000:]
+        describe = self.descriptor or Environment(set().union(*(site.atoms.numbers.tolist() for site in sites)))
+        features, sigma = np.asarray(describe(sites)), np.array([scored.sigma for scored in uncertain])
+        rows = self.selector(Candidates(features[: len(sigma)], sigma, features[len(sigma) :]), count, rng)
+        return [uncertain[row] for row in list(dict.fromkeys(rows))[:count]]
+
+    def _commit(self, chosen: list[Scored], audits: list[Scored]) -> int:
+        """Writes the choices down, then sends them: after a kill, the same ones are sent again."""
+        history, fresh, taken = self.history, [], set()
+        for scored in (*chosen, *audits):
+            if scored.site.key in taken:
+                continue
+            taken.update(site.key for site in _equivalents(scored.site))
+            fresh.append(
+                choice := Choice(round=len(history.rounds) + 1, audit=scored in audits, site=scored.site.to_json())
+            )
+            if np.isfinite(scored.sigma):
+                forecast = self.surrogate.predict([scored.site])
+                choice.sigma, choice.forecast = (
+                    scored.sigma,
+                    [row.tolist() for row in (forecast.energy, *forecast.mu, *forecast.sigma)],
+                )
+        history.choices += fresh
+        self._save()
+        for choice in fresh:
+            self._send(Site.from_json(choice.site))
+        return len(fresh)
+
+    def _send(self, site: Site) -> None:
+        if not self._labeller.is_settled(site):
+            self._labeller.submit(_equivalents(site))
+
+    def _collect(self) -> None:
+        flying = {site.key for site in self._labeller.in_flight}
+        for number, choice in enumerate(self.history.choices):
+            if number not in self._collected and (site := Site.from_json(choice.site)).key not in flying:
+                result = self.folder.store.find(site, self.oracle.theory)
+                assert result is not None
+                choice.settle(result)
+                self._collected.add(number)
+                self.labels += [result] if isinstance(result, Label) else []
+
+    def _learn(self) -> bool:
+        """Retrains if there is something new, and enough of it."""
+        self._collect()
+        labels, start = [*self.known, *self.labels], time.perf_counter()
+        if len(self.labels) == self._learned or len(labels) < FEWEST_LABELS:
+            return False
+        self.surrogate.fit(labels, np.random.default_rng([self.seed, len(labels), 1]), self.progress)
+        self._learned = self.history.learned = len(self.labels)
+        if isinstance(self.surrogate, Model) and self.surrogate.can_be_saved:
+            save_model(self.surrogate, self.folder.path / MODEL)
+        self._training_seconds = time.perf_counter() - start
+        self._save()
+        return True
+
+    def _save(self) -> None:
+        self.folder.write(HISTORY, self.history.model_dump())
+
+
+def _equivalents(site: Site) -> list[Site]:
+    """The site and those that are the same by symmetry."""
+    others = [other for other in sites_of(site.atoms, site.absorber) if other.index != site.index]
+    return equivalent_groups([site, *others[:200]])[0]

@@ -1,0 +1,89 @@
+"""What a loop has done: all that it needs to resume, and all that its report shows."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from alxas.dataset.labels import Label, Result
+from alxas.surrogate.calibration import COVERAGE, correlation_within
+
+_RECENT_AUDITS, _AUDITS_TO_SHRINK = 50, 20
+
+Stop = Literal["trusted", "budget", "rounds"]
+STOP_REASONS = {
+    "trusted": "nothing was left over the threshold",
+    "budget": "the FEFF budget was spent",
+    "rounds": "the round limit was reached",
+}
+
+
+class Choice(BaseModel):
+    """A site sent to the oracle. An audit is one that the model was trusted on."""
+
+    round: int
+    audit: bool
+    site: dict[str, Any]
+    sigma: float | None = None
+    forecast: list[list[float]] | None = None
+    """Energy, μ and σ as predicted beforehand, kept until the label arrives."""
+    runs: int | None = None
+    error: float | None = None
+    coverage: float | None = None
+    scores: list[float] | None = None
+    """An audit's residuals over the model's own σ."""
+
+    def settle(self, result: Result) -> None:
+        self.runs = result.runs
+        if isinstance(result, Label) and self.forecast and self.sigma:
+            energy, mu, sigma = np.array(self.forecast)
+            residual = result.on(energy) - mu
+            self.error = float(np.abs(residual).mean())
+            self.coverage = float((np.abs(residual) <= 2 * sigma * self.sigma / sigma.mean()).mean())
+            self.scores = (residual / np.maximum(sigma, 1e-9)).round(3).tolist() if self.audit else None
+        self.forecast = None
+
+
+class Round(BaseModel):
+    round: int
+    proposed: int
+    uncertain: int
+    sent: int
+    mean_sigma: float | None
+
+
+class History(BaseModel):
+    rounds: list[Round] = []
+    choices: list[Choice] = []
+    learned: int = 0
+    """How many of the loop's labels the saved model was trained on."""
+    audited_at: int | None = None
+    """The round in which nothing was uncertain and a closing audit was sent."""
+    stop: Stop | None = None
+
+    @property
+    def spent(self) -> int:
+        """Calculations counted against the budget. One answered from stored labels counts as one."""
+        return sum(max(1, choice.runs or 1) for choice in self.choices)
+
+    @property
+    def audits(self) -> list[Choice]:
+        return [choice for choice in self.choices if choice.audit and choice.error is not None]
+
+    @property
+    def sigma_scale(self) -> float:
+        """The factor on σ that the audits ask for. It takes many to shrink σ, and few to widen it."""
+        if not len(scores := self._scores()):
+            return 1.0
+        wanted = (np.quantile(np.abs(scores), COVERAGE) / 2) ** (len(scores) / (len(scores) + 2))
+        return float(np.clip(wanted, 0.5 if len(scores) >= _AUDITS_TO_SHRINK else 1.0, 10.0))
+
+    @property
+    def correlation(self) -> float:
+        """How far the audited sites erred together."""
+        scores = self._scores()
+        return correlation_within(scores, np.zeros(len(scores)))
+
+    def _scores(self) -> np.ndarray:
+        recent = [choice.scores for choice in self.audits[-_RECENT_AUDITS:] if choice.scores]
+        return np.array([row for row in recent if len(row) == len(recent[-1])]) if recent else np.empty((0, 1))

@@ -1,0 +1,26 @@
+"""How far a run is, read without disturbing it."""
+
+from pathlib import Path
+
+from alxas.dataset.store import Store
+from alxas.loop.run_folder import DATASET, HISTORY, SUMMARY, is_running, read_json, read_marker
+
+
+def status(folder: Path) -> dict[str, object]:
+    fixed, summary, history = read_marker(folder)["fixed"], read_json(folder / SUMMARY), read_json(folder / HISTORY)
+    state = "running" if is_running(folder) else "finished" if summary else "stopped; the same command resumes it"
+    lines: dict[str, object] = {"state": state} | {
+        key: fixed[key] for key in ("experiment", "absorber", "recipe") if key in fixed
+    }
+    if (folder / DATASET).exists() and (folder / DATASET).stat().st_size:
+        with Store(folder / DATASET, read_only=True) as store:
+            rows = store.contents()
+        lines |= {
+            name: sum(row[key] for row in rows)
+            for name, key in (("FEFF runs", "runs"), ("labels", "labels"), ("failures", "failures"))
+        }
+    if history and history["rounds"]:
+        lines["round"] = "{round}: {uncertain} of {proposed} sites uncertain, {sent} sent".format(
+            **history["rounds"][-1]
+        )
+    return lines | ({"answer": summary["answer"]} if summary else {})

@@ -1,0 +1,85 @@
+"""Distances and angles with their error bars, and whether the spectrum determines them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from alxas.refine.frame import Frame, Links
+from alxas.refine.freedom import Moves
+from alxas.refine.posterior import Peak, deviations
+from alxas.refine.restraints import equal_links
+
+DETERMINED = 0.5
+"""A quantity is determined when the spectrum has narrowed it to this share of its prior width."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    unit: str
+    atoms: tuple[int, ...]
+    of: Callable[[np.ndarray], np.ndarray]
+
+
+def quantities(frame: Frame) -> list[Quantity]:
+    """The lattice's lengths and each kind of bond of a crystal; the bonds and heavy-atom angles of a molecule."""
+    symbols, bonds = frame.atoms.get_chemical_symbols(), frame.bonds
+
+    def name(*atoms: int) -> str:
+        return "–".join(f"{symbols[atom]}{atom}" for atom in atoms)
+
+    def length(links: Links) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda states: frame.lengths(states, links)[:, 0]
+
+    def angle(first: int, apex: int, last: int) -> Callable[[np.ndarray], np.ndarray]:
+        def degrees(states: np.ndarray) -> np.ndarray:
+            one, other = frame.vectors(states, frame.between([(apex, first), (apex, last)])).swapaxes(0, 1)
+            return np.degrees(np.arctan2(np.linalg.norm(np.cross(one, other), axis=1), (one * other).sum(axis=1)))
+
+        return degrees
+
+    origin = np.zeros(1, int)
+    found = [
+        Quantity(f"lattice {'abc'[axis]}", "Å", (), length(Links(origin, origin, np.eye(3)[[axis]])))
+        for axis in np.flatnonzero(frame.atoms.pbc)
+    ]
+    pairs = list(zip(bonds.first.tolist(), bonds.second.tolist(), strict=True))
+    rows = np.unique(equal_links(frame, bonds), return_index=True)[1] if frame.periodic else range(len(bonds))
+    found += [Quantity(name(*pairs[row]), "Å", pairs[row], length(bonds[np.array([row])])) for row in rows]
+    for apex in () if frame.periodic else range(len(symbols)):
+        ends = sorted(sum(pair) - apex for pair in pairs if apex in pair)
+        heavy = ends if len(ends) == 2 else [end for end in ends if symbols[end] != "H"]
+        found += [Quantity(name(a, apex, b), "°", (a, apex, b), angle(a, apex, b)) for a, b in combinations(heavy, 2)]
+    return found
+
+
+def findings(
+    frame: Frame,
+    moves: Moves,
+    peak: Peak,
+    prior: Peak,
+    samples: np.ndarray,
+    absorbers: set[int],
+    fit_ok: bool,
+    widening: float,
+) -> pd.DataFrame:
+    """σ is the wider of two estimates: the samples' scatter about the result, and the curvature's."""
+    small = 1e-3
+    nudged, nudged_prior = (moves.displaced(peak.state, small * deviations(one.curvature)) for one in (peak, prior))
+    rows = []
+    for quantity in quantities(frame):
+        value = quantity.of(peak.state[None])[0]
+        gaussian, before = (np.linalg.norm(quantity.of(states) - value) / small for states in (nudged, nudged_prior))
+        sigma = max(gaussian, np.sqrt(np.square(quantity.of(samples) - value).mean()))
+        sigma = min(widening * sigma, max(sigma, before))
+        status = "held" if before < 1e-4 else "determined" if sigma < DETERMINED * before else "not determined"
+        rows.append({
+            "quantity": quantity.name, "unit": quantity.unit, "start": quantity.of(frame.start[None])[0], "refined": value,
+            "sigma": sigma, "status": status if fit_ok else "no finding",
+            "at_absorber": not quantity.atoms or bool(absorbers & set(quantity.atoms)),
+        })  # fmt: skip
+    table = pd.DataFrame(rows, columns=["quantity", "unit", "start", "refined", "sigma", "status", "at_absorber"])
+    return table.sort_values(["at_absorber", "unit"], ascending=False, kind="stable", ignore_index=True)

@@ -1,0 +1,223 @@
+"""A whole refinement: the loop on the Monte Carlo's geometries, then FEFF's verdict on the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from ase import Atoms
+
+from alxas.dataset.labels import Failure, Label
+from alxas.errors import AlxasError
+from alxas.loop.engine import Loop
+from alxas.loop.history import History
+from alxas.loop.run_folder import MODEL, RunFolder
+from alxas.loop.settings import LoopSettings
+from alxas.oracle.feff import Feff
+from alxas.oracle.labeller import Labeller
+from alxas.progress import SILENT, Progress
+from alxas.refine.edges import ByAbsorber, Edge, Measurement
+from alxas.refine.findings import findings
+from alxas.refine.fit import Fit, Instrument
+from alxas.refine.frame import Frame
+from alxas.refine.freedom import moves_for
+from alxas.refine.posterior import Peak, Posterior
+from alxas.refine.restraints import EnergyPrior, Restraints
+from alxas.refine.search import Search
+from alxas.refine.settings import Freedom, Sampling
+from alxas.structures.sites import Site, sites_of
+from alxas.surrogate.model import DifferentiableModel
+from alxas.surrogate.model_files import save_model
+
+WORST_R_FACTOR, WORST_DIFFERENCE_R_FACTOR = 0.01, 0.25
+"""Beyond what the noise accounts for. Good XANES fits reach a few thousandths."""
+WORST_STRAIN = 3.5
+"""How many widths a restraint may be stretched by a fit that is believed."""
+LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 6, "audit": 0.0, "overlap": False}
+"""Budget and batch are per absorbing site."""
+_RESULT = "result.json"
+
+
+@dataclass(frozen=True)
+class EdgeResult:
+    """FEFF's own spectra against the data."""
+
+    measurement: Measurement
+    fit: Fit
+    before: np.ndarray
+    after: np.ndarray
+    r_before: float
+    r_after: float
+    scale: float
+
+    @property
+    def residual_over_noise(self) -> float:
+        return float(np.sqrt(np.square(self.fit.mu - self.after).mean()) / self.fit.noise)
+
+    @property
+    def objection(self) -> str | None:
+        limit = WORST_DIFFERENCE_R_FACTOR if self.fit.difference else WORST_R_FACTOR
+        if self.r_after * (1 - self.residual_over_noise**-2) > limit or not self.scale > 0:
+            return (
+                f"at the {self.measurement.absorber} edge FEFF's best fit has an R-factor of {self.r_after:.3f}, over the "
+                f"limit of {limit:g}, and its residual is {self.residual_over_noise:.0f} times the noise"
+            )
+        return None
+
+
+@dataclass(frozen=True)
+class Refinement:
+    structure: Atoms
+    samples: list[Atoms]
+    states: np.ndarray
+    """The samples as arrays."""
+    findings: pd.DataFrame
+    edges: list[EdgeResult]
+    objections: list[str]
+    """Why the fit is not to be believed."""
+    history: History
+
+    @property
+    def fit_ok(self) -> bool:
+        return not self.objections
+
+
+class Refiner:
+    """Checks the inputs when it is made, before any work starts."""
+
+    def __init__(
+        self,
+        start: Atoms,
+        measurements: Sequence[Measurement],
+        freedom: Freedom | None = None,
+        sampling: Sampling | None = None,
+        energy: EnergyPrior | None = None,
+        edge: str = "K",
+    ) -> None:
+        freedom, self.sampling, self.frame = freedom or Freedom(), sampling or Sampling(), Frame(start)
+        self.prior = Posterior(moves_for(self.frame, freedom), Restraints(self.frame, freedom), energy)
+        self.edges = [
+            Edge(one, self.frame, self.frame.periodic and freedom.keep_symmetry, edge) for one in measurements
+        ]
+
+    def run(
+        self,
+        models: Sequence[DifferentiableModel[Any]],
+        oracle: Feff,
+        folder: RunFolder,
+        loop: LoopSettings | None = None,
+        known: Sequence[Label] = (),
+        seed: int = 0,
+        progress: Progress = SILENT,
+    ) -> Refinement:
+        """`models` has one model per absorber, trained on the `known` labels or not at all."""
+        self._oracle, self._folder, self._progress = oracle, folder, progress
+        starts = self._prepare()
+        before = [
+            (edge.fit.fitted(spectrum)[0], edge.fit.r_factor(spectrum))
+            for edge, spectrum in zip(self.edges, starts, strict=True)
+        ]
+        surrogate = ByAbsorber(models)
+        search = Search(self.prior, self.edges, surrogate, self.sampling, folder, progress)
+        engine = Loop(
+            surrogate, oracle, search, folder, self._per_site(loop), known=known, seed=seed, progress=progress
+        )
+        saved = folder.read(_RESULT)
+        if not saved or saved["loop"] != engine.settings.model_dump():
+            if any(model.trained_on is None for model in models):
+                surrogate.fit(known, np.random.default_rng(seed), progress)
+            engine.run()
+            saved = self._sample(search, np.random.default_rng([seed, 2])) | {"loop": engine.settings.model_dump()}
+            folder.write(_RESULT, saved)
+            for model in models:
+                save_model(model, folder.path / MODEL / (model.absorber if len(models) > 1 else ""))
+        for edge, (instrument, error) in zip(self.edges, saved["fits"], strict=True):
+            edge.fit = replace(edge.fit, instrument=Instrument(**instrument), theory_error=error)
+        peak = Peak(np.array(saved["state"]), 0.0, np.array(saved["curvature"]))
+        return self._verdict(peak, np.array(saved["samples"]), before, engine.history)
+
+    def _per_site(self, given: LoopSettings | None) -> LoopSettings:
+        sites = sum(len(edge.indices) for edge in self.edges)
+        defaults = LOOP_DEFAULTS | {name: LOOP_DEFAULTS[name] * sites for name in ("budget", "batch")}
+        return LoopSettings(**defaults | (given.model_dump(exclude_unset=True) if given else {}))
+
+    def _prepare(self) -> list[np.ndarray]:
+        """FEFF's spectrum of the start, for each edge."""
+        spectra = []
+        for edge in self.edges:
+            start, measurement = self._computed(edge.sites(self.frame.start), "starting"), edge.measurement
+            reference = (
+                sites_of(measurement.reference_structure or self.frame.atoms, edge.absorber) if edge.reference else []
+            )
+            edge.prepare(start, self._computed(reference, "reference"))
+            spectra.append(edge.computed(start))
+        return spectra
+
+    def _sample(self, search: Search, rng: np.random.Generator) -> dict[str, Any]:
+        if not search.can_predict:
+            raise AlxasError(
+                "Too few labels were made to train a model for this structure. Raise loop.budget or loop.rounds."
+            )
+        peak, samples = search.finish(rng)
+        fits = [(vars(edge.fit.instrument), edge.fit.theory_error) for edge in self.edges]
+        return {
+            "state": peak.state.tolist(),
+            "curvature": peak.curvature.tolist(),
+            "samples": samples.tolist(),
+            "fits": fits,
+        }
+
+    def _verdict(
+        self, peak: Peak, samples: np.ndarray, before: list[tuple[np.ndarray, float]], history: History
+    ) -> Refinement:
+        peak, spectra = self._checked(peak, samples)
+        results, widening = [], 1.0
+        for edge, spectrum, (start_curve, r_before) in zip(self.edges, spectra, before, strict=True):
+            fit = edge.fit.tuned(spectrum)
+            # Where FEFF's residual is larger than the surrogate's was, the error bars grow with it.
+            widening = max(
+                widening, np.hypot(fit.theory_error, fit.noise / 3) / np.hypot(edge.fit.theory_error, fit.noise / 3)
+            )
+            curve, scale = fit.fitted(spectrum)
+            results.append(
+                EdgeResult(edge.measurement, fit, start_curve, curve, r_before, fit.r_factor(spectrum), scale)
+            )
+        objections = [result.objection for result in results if result.objection]
+        if np.abs(self.prior.restraints.residuals(peak.state[None])).max(initial=0) > WORST_STRAIN:
+            objections.append(
+                "the fit had to strain the starting structure's bonding far beyond what the restraints allow"
+            )
+        absorbers = {site.index for edge in self.edges for site in sites_of(self.frame.atoms, edge.absorber)}
+        prior = self.prior.polish(peak.state, 0)
+        table = findings(self.frame, self.prior.moves, peak, prior, samples, absorbers, not objections, widening)
+        return Refinement(
+            self.frame.structure(peak.state),
+            list(map(self.frame.structure, samples)),
+            samples,
+            table,
+            results,
+            objections,
+            history,
+        )
+
+    def _checked(self, peak: Peak, samples: np.ndarray) -> tuple[Peak, list[np.ndarray]]:
+        """FEFF's spectra at the peak or, should FEFF fail just there, a little towards one of the samples."""
+        for sample in (peak.state, *samples[-3:]):
+            state = peak.state + 0.2 * (sample - peak.state)
+            results = [self._results(edge.sites(state)) for edge in self.edges]
+            if not (failures := [one for part in results for one in part if isinstance(one, Failure)]):
+                return replace(peak, state=state), [
+                    edge.computed(part) for edge, part in zip(self.edges, results, strict=True)
+                ]
+        raise AlxasError(f"FEFF failed on the refined structure, so there is no checked result: {failures[0].reason}")
+
+    def _computed(self, sites: list[Site], which: str) -> list[Label]:
+        results = self._results(sites)
+        if failure := next((one for one in results if isinstance(one, Failure)), None):
+            raise AlxasError(f"FEFF failed on atom {failure.site.index} of the {which} structure: {failure.reason}")
+        return results
+
+    def _results(self, sites: list[Site]) -> list[Any]:
+        with Labeller(self._oracle, self._folder.store) as labeller:
+            return labeller.label(sites, self._progress)

@@ -1,0 +1,128 @@
+"""The proposer of a refinement: annealed chains on the surrogate, whose geometries the loop then checks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from alxas.loop.run_folder import RunFolder
+from alxas.progress import Progress
+from alxas.refine import monte_carlo
+from alxas.refine.edges import ByAbsorber, Edge
+from alxas.refine.fit import Instrument
+from alxas.refine.moves import Move
+from alxas.refine.posterior import Peak, Posterior, deviations
+from alxas.refine.settings import Sampling
+from alxas.structures.sites import Site
+from alxas.surrogate.protocol import Surrogate
+
+_SAVED = "search.json"
+_FIRST_STEP = 0.02  # Å
+_BLIND_SPREAD = 0.6  # of the prior's width, for the first labels of a model that starts from nothing
+
+
+class Search:
+    def __init__(
+        self,
+        prior: Posterior,
+        edges: Sequence[Edge],
+        models: ByAbsorber,
+        sampling: Sampling,
+        folder: RunFolder,
+        progress: Progress,
+    ) -> None:
+        self.prior, self.edges, self.models = prior, edges, models
+        self.sampling, self.folder, self.progress = sampling, folder, progress
+        self.posterior = replace(prior, misfit=self._misfit)
+        self.best = prior.restraints.frame.start
+        self.states = np.repeat(self.best[None], sampling.chains, axis=0)
+        self._step_sizes: Sequence[float] | None = None
+        if saved := folder.read(_SAVED):
+            self.best, self.states = np.array(saved["best"]), np.array(saved["states"])
+            for edge, (instrument, error) in zip(edges, saved["fits"], strict=True):
+                edge.fit = replace(edge.fit, instrument=Instrument(**instrument), theory_error=error)
+
+    @property
+    def can_predict(self) -> bool:
+        return not any(self.models.refusal(site) for edge in self.edges for site in edge.sites(self.best))
+
+    def __call__(self, surrogate: Surrogate, rng: np.random.Generator) -> Iterator[Site]:
+        if self.can_predict:
+            states = self._search(rng)
+        else:
+            axes = deviations(self.prior.polish(self.best, 0).curvature + np.eye(self.prior.moves.count) / 0.1**2)
+            amounts = rng.normal(size=(max(32, self.sampling.chains), len(axes))) @ axes * _BLIND_SPREAD
+            states = self.prior.moves.displaced(self.best, amounts)
+        return (site for edge in self.edges for state in states[:64] for site in edge.sites(state))
+
+    def finish(self, rng: np.random.Generator) -> tuple[Peak, np.ndarray]:
+        """The most probable geometry, and samples of the posterior."""
+        steps, peak = self.sampling.final_steps, self._settled(self.best)
+        chains, moves = self._start(peak, rng)
+        samples = []
+        with self.progress.bar("sampling", steps) as advance:
+            for number in range(steps):
+                warming = number < steps // 3
+                chains = monte_carlo.step(chains, self.posterior, moves, _kind(number, moves), 1.0, rng, warming)
+                if not warming and (steps - 1 - number) % max(1, steps // 20) == 0:
+                    samples.append(chains.states)
+                advance(1)
+        found = self.posterior.polish(chains.states[chains.costs.argmin()], 6)
+        return min(peak, found, key=lambda one: one.cost), np.concatenate(samples)
+
+    def _search(self, rng: np.random.Generator) -> np.ndarray:
+        peak = self._settled(self.best)
+        chains, moves = self._start(peak, rng)
+        with self.progress.bar("Monte Carlo", self.sampling.steps) as advance:
+            for number, temperature in enumerate(np.geomspace(self.sampling.hottest, 1, self.sampling.steps)):
+                chains = monte_carlo.step(chains, self.posterior, moves, _kind(number, moves), temperature, rng, True)
+                advance(1)
+        found = [self.posterior.polish(chains.states[row], 4) for row in chains.costs.argsort()[:2]]
+        self.best, self.states = min([peak, *found], key=lambda one: one.cost).state, chains.states
+        self._step_sizes = chains.step_sizes.tolist()
+        fits = [(vars(edge.fit.instrument), edge.fit.theory_error) for edge in self.edges]
+        self.folder.write(_SAVED, {"best": self.best.tolist(), "states": self.states.tolist(), "fits": fits})
+        return np.concatenate([self.best[None], self.states])
+
+    def _settled(self, state: np.ndarray) -> Peak:
+        """Descends, re-estimating the instrument and the size of the theory's error as the fit improves."""
+        for _ in range(6):
+            before = [edge.fit.theory_error for edge in self.edges]
+            for edge in self.edges:
+                model = self.models.models[edge.absorber]
+                prediction = model.predict(edge.sites(state))
+                edge.fit = edge.fit.tuned(edge.predicted(model, state[None])[0], 0.5 * prediction.average()[1].mean())
+            peak = self.posterior.polish(state, 3)
+            state = peak.state
+            if (
+                all(edge.fit.theory_error > 0.8 * old for edge, old in zip(self.edges, before, strict=True))
+                and state is not self.best
+            ):
+                break
+        return peak
+
+    def _start(self, peak: Peak, rng: np.random.Generator) -> tuple[monte_carlo.Chains, list[Move]]:
+        """The chains go on from where they were; those that are now improbable, from the peak."""
+        moves: list[Move] = self.prior.moves.kinds
+        step_sizes = [_FIRST_STEP] * len(moves)
+        if count := len(shift := self.prior.moves.shift):
+            directions = np.tensordot(deviations(peak.curvature[:count, :count]), shift.directions, 1)
+            moves, step_sizes = [monte_carlo.Collective(directions, rng), *moves], [1 / np.sqrt(count), *step_sizes]
+        chains = monte_carlo.init(self.states, self.posterior, self._step_sizes or step_sizes)
+        lost = chains.costs > peak.cost + self.prior.moves.count + 10
+        states, costs = (
+            np.where(lost[:, None, None], peak.state, chains.states),
+            np.where(lost, peak.cost, chains.costs),
+        )
+        return replace(chains, states=states, costs=costs), moves
+
+    def _misfit(self, states: np.ndarray) -> np.ndarray:
+        return np.hstack(
+            [edge.fit.residuals(edge.predicted(self.models.models[edge.absorber], states)) for edge in self.edges]
+        )
+
+
+def _kind(number: int, moves: Sequence[Any]) -> int:
+    """The first kind, which is the collective move where there is one, takes every other step."""
+    return 0 if number % 2 or len(moves) == 1 else 1 + number // 2 % (len(moves) - 1)
