@@ -30,7 +30,7 @@ class Progress:
             return
         task = display.add_task(escape(description), total=total)
         try:
-            yield lambda steps: display.advance(task, steps)
+            yield lambda steps: display.advance(task, steps) if task in display.task_ids else None
         finally:
             display.remove_task(task)
 

@@ -42,7 +42,10 @@ def labels(_: argparse.Namespace, progress: alxas.Progress) -> None:
     }
     with alxas.Workers() as workers:
         for part, sites in plans.items():
-            with alxas.Store(SHIPPED / f"{part}.sqlite") as store, alxas.Labeller(alxas.Feff(workers), store) as labeller:
+            with (
+                alxas.Store(SHIPPED / f"{part}.sqlite") as store,
+                alxas.Labeller(alxas.Feff(workers), store) as labeller,
+            ):
                 labeller.label(sites, progress)
             progress.note(f"{part}: {labeller.tally}")
 
@@ -63,19 +66,27 @@ def lesson_sites(absorber: str) -> Iterator[alxas.Site]:
     molecules = [atoms for atoms in qm9_molecules(lambda qm9_id: not is_reserved(qm9_id)) if absorber in atoms.symbols]
     # Small molecules are few, and users bring them, so they come first and are taught in many distortions.
     small = [atoms for atoms in molecules if (atoms.numbers > 1).sum() <= 5]
-    yield from islice(distillation.variations((small[row] for row in rng.permutation(len(small))), absorber, 3, 0.1, rng), 2000)
+    yield from islice(
+        distillation.variations((small[row] for row in rng.permutation(len(small))), absorber, 3, 0.1, rng), 2000
+    )
     for row in rng.permutation(len(molecules)):
         if (atoms := molecules[row]).info["name"] not in labelled:
-            sites = alxas.sites_of(alxas.distort(atoms, rng.uniform(0, 0.1), rng) if rng.random() < 0.25 else atoms, absorber)
+            sites = alxas.sites_of(
+                alxas.distort(atoms, rng.uniform(0, 0.1), rng) if rng.random() < 0.25 else atoms, absorber
+            )
             yield from (sites[pick] for pick in rng.permutation(len(sites))[:2])
 
 
 def direct(arguments: argparse.Namespace, progress: alxas.Progress) -> None:
     for absorber in arguments.absorbers:
         teacher = alxas.load_model("scattering", absorber, arguments.device)
-        taught = list(distillation.lessons(teacher, islice(lesson_sites(absorber), LESSONS[absorber]), progress.note, progress))
+        taught = list(
+            distillation.lessons(teacher, islice(lesson_sites(absorber), LESSONS[absorber]), progress.note, progress)
+        )
         student = alxas.new_model("direct", absorber, STUDENT, arguments.device)
-        distillation.distil(student, taught, alxas.shipped_labels(absorber=absorber), np.random.default_rng(0), progress)
+        distillation.distil(
+            student, taught, alxas.shipped_labels(absorber=absorber), np.random.default_rng(0), progress
+        )
         alxas.save_model(student, SHIPPED / "direct" / absorber)
 
 

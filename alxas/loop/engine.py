@@ -3,9 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
 
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
@@ -17,6 +20,7 @@ from alxas.loop.settings import LoopSettings
 from alxas.loop.survey import Scored, survey
 from alxas.oracle.labeller import Labeller, all_failed
 from alxas.oracle.protocol import Oracle
+from alxas.oracle.resources import usable_cores
 from alxas.progress import SILENT, Progress
 from alxas.structures.clusters import equivalent_groups
 from alxas.structures.sites import Site, sites_of
@@ -119,9 +123,9 @@ class Loop:
         history, settings, labeller = self.history, self.settings, self._labeller
         start, number = time.perf_counter(), len(history.rounds)
         rng = np.random.default_rng([self.seed, number])
-        found = survey(
-            self.proposer(self.surrogate, rng), self.surrogate, self.predict, settings.threshold, rng, self.progress
-        )
+        with self._on_idle_cores():
+            sites = self.proposer(self.surrogate, rng)
+            found = survey(sites, self.surrogate, self.predict, settings.threshold, rng, self.progress)
         room = min(settings.batch, settings.budget - history.spent)
         uncertain = self._open(found.uncertain.kept, len(found.uncertain.kept), rng)
         if not uncertain:
@@ -234,13 +238,20 @@ class Loop:
         labels, start = [*self.known, *self.labels], time.perf_counter()
         if len(self.labels) == self._learned or len(labels) < FEWEST_LABELS:
             return False
-        self.surrogate.fit(labels, np.random.default_rng([self.seed, len(labels), 1]), self.progress)
+        with self._on_idle_cores():
+            self.surrogate.fit(labels, np.random.default_rng([self.seed, len(labels), 1]), self.progress)
         self._learned = self.history.learned = len(self.labels)
         if isinstance(self.surrogate, Model) and self.surrogate.can_be_saved:
             save_model(self.surrogate, self.folder.path / MODEL)
         self._training_seconds = time.perf_counter() - start
         self._save()
         return True
+
+    def _on_idle_cores(self) -> AbstractContextManager[object]:
+        """Threads that wait for each other crawl on cores that FEFF is using, so those are left alone."""
+        if not (self._labeller.in_flight and self._labeller.tally.seconds):
+            return nullcontext()
+        return threadpool_limits(max(1, round(usable_cores() * (1 - psutil.cpu_percent(0.1) / 100))))
 
     def _save(self) -> None:
         self.folder.write(HISTORY, self.history.model_dump())

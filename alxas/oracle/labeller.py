@@ -111,11 +111,11 @@ class Labeller:
                 self.store.add(results)
             except Exception as error:
                 self._error = error
+            self.on_finished(len(results))
             with self._changed:
                 for result in results:
                     self._flying.pop(result.site.key, None)
                 self._changed.notify_all()
-            self.on_finished(len(results))
             if None in batch:
                 return
 

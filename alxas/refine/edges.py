@@ -124,7 +124,7 @@ class Edge:
         for links, weight in zip(self._clusters[model.radius], self.weights, strict=True):
             vectors = torch.from_numpy(self.frame.vectors(states, links)).float()
             numbers = torch.from_numpy(self.frame.atoms.numbers[links.second]).expand(len(states), -1)
-            batch, step = within(numbers, vectors, model.radius).to(model.device), model.sites_at_once
+            batch, step = within(numbers, vectors, model.radius).to(model.device), 512
             with torch.no_grad():
                 parts = [
                     model.spectra_on(batch[row : row + step], self.fit.grid) for row in range(0, len(states), step)

@@ -8,6 +8,9 @@ import numpy as np
 
 from alxas.errors import AlxasError
 
+Rows = list[tuple[int, list[float]]]
+"""Line numbers, and the numbers on those lines."""
+
 _COMMENT = "#*!%"
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "-"}
 _UNITS = re.compile(r"[(\[].*[)\]]|k?ev|a\.?u\.?|arb\.?|units?", re.IGNORECASE)
@@ -24,28 +27,18 @@ class Columns:
 def parse_columns(text: str, source: str) -> Columns:
     """The longest run of rows with one number of columns, by the separator that makes it longest."""
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;\"'|")]
-    separator, rows = max(
-        ((one, _longest_run(lines, one)) for one in (None, "\t", ";", ",", "|")), key=lambda found: _size(found[1])
-    )
-    if len(rows) < 8:
+    tables = {separator: _runs(lines, separator) for separator in (None, "\t", ";", ",", "|")}
+    separator = max(tables, key=lambda one: max(map(len, tables[one]), default=0))
+    if len(rows := max(tables[separator], key=len, default=[])) < 8:
         raise AlxasError(f"{source}: no table of at least 8 rows of numbers was found.")
-    width, (first, _), (last, _) = len(rows[0][1]), rows[0], rows[-1]
+    first, width = rows[0][0], len(rows[0][1])
     # Rows of the same table beyond a broken line must not be dropped in silence.
-    beyond = [
-        number
-        for number, line in lines
-        if not first <= number <= last and len(_numbers(line, separator) or ()) == width
-    ]
-    if nearby := [number for number in beyond if number > last or number == _above(lines, first, 2)]:
-        broken = (
-            next(number for number, line in lines if number > last and not _is_comment(line))
-            if nearby[-1] > last
-            else _above(lines, first, 1)
+    pieces = [run for run in tables[separator] if len(run[0][1]) == width and _belongs(run, rows)]
+    if len(pieces) > 1:
+        number, line = next(
+            (number, line) for number, line in lines if number > pieces[0][-1][0] and not _is_comment(line)
         )
-        if nearby[-1] > last or _starts_with_number(dict(lines)[broken]):
-            raise AlxasError(
-                f"{source}: line {broken} breaks the table: {dict(lines)[broken].strip()[:60]!r}. Mend it, or keep one scan."
-            )
+        raise AlxasError(f"{source}: line {number} breaks the table: {line.strip()[:60]!r}. Mend it, or keep one scan.")
     values = np.array([row for _, row in rows])
     filled = np.isfinite(values).any(axis=0)
     header = [line for number, line in lines if number < first]
@@ -55,27 +48,18 @@ def parse_columns(text: str, source: str) -> Columns:
     )
 
 
-def _size(rows: list[tuple[int, list[float]]]) -> int:
-    return len(rows)
-
-
-def _above(lines: list[tuple[int, str]], number: int, steps: int) -> int:
-    earlier = [0] * steps + [one for one, _ in lines if one < number]
-    return earlier[-steps]
-
-
 def _is_comment(line: str) -> bool:
-    return line.lstrip(' \t"')[:1] in _COMMENT
+    return line.lstrip(' \t"')[:1] in _COMMENT and not line.lstrip().lower().startswith("#n/a")
 
 
-def _starts_with_number(line: str) -> bool:
-    return bool(re.match(r'[\s"]*[-+]?\.?\d', line))
-
-
-def _longest_run(lines: list[tuple[int, str]], separator: str | None) -> list[tuple[int, list[float]]]:
+def _runs(lines: list[tuple[int, str]], separator: str | None) -> list[Rows]:
     parsed = ((number, _numbers(line, separator) or []) for number, line in lines if not _is_comment(line))
-    runs = (list(run) for width, run in groupby(parsed, lambda row: len(row[1])) if width > 1)
-    return max(runs, key=len, default=[])
+    return [list(run) for width, run in groupby(parsed, lambda row: len(row[1])) if width > 1]
+
+
+def _belongs(run: Rows, table: Rows) -> bool:
+    """Whether these rows are data too, and not a few numbers in the header."""
+    return run[0][0] >= table[0][0] or len(run) >= 8 or bool(np.isclose(run[-1][1][0], table[0][1][0], rtol=0.02))
 
 
 def _cells(line: str, separator: str | None) -> list[str]:

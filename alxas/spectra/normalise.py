@@ -29,7 +29,7 @@ def find_edge(spectrum: Spectrum, tabulated: float) -> float:
         raise AlxasError("it falls at the edge. Is it a transmitted intensity? Give --column 'ln(I0/It)'.")
     # The first strong rise, since a later resonance may be steeper than the edge.
     first = int(np.argmax(rise > 0.5 * rise.max()))
-    return float(grid[first + int(rise[first : first + span].argmax()) + span])
+    return float(grid[first + int(np.argmax(np.diff(rise[first:], append=-np.inf) <= 0)) + span])
 
 
 def normalised(spectrum: Spectrum, edge: float) -> Spectrum:

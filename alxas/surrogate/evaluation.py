@@ -27,9 +27,11 @@ def evaluate(models: Sequence[Model[Any]], labels: Sequence[Label], progress: Pr
         refused += len(own) - len(usable)
         parts = []
         with progress.bar("sites", len(usable)) as advance:
-            for start in range(0, len(usable), model.sites_at_once):
+            for start in range(0, len(usable), 4 * model.sites_at_once):
                 parts.append(
-                    model.predict([label.site for label in usable[start : start + model.sites_at_once]], checked=True)
+                    model.predict(
+                        [label.site for label in usable[start : start + 4 * model.sites_at_once]], checked=True
+                    )
                 )
                 advance(len(parts[-1].mu))
         comparisons[model.absorber] = Comparison(Prediction.joined(parts), spectra_on(usable, model.energy))

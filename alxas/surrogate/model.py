@@ -21,6 +21,7 @@ from alxas.structures.sites import Site, by_structure, element, geometry_key
 from alxas.surrogate.batch import Batch, batch_of
 from alxas.surrogate.calibration import Calibration, calibrate
 from alxas.surrogate.protocol import FEWEST_LABELS, Prediction
+from alxas.surrogate.threads import across_cores, shares
 
 RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
 Dispatch = Callable[..., Future[Any]]
@@ -73,7 +74,9 @@ class Model(ABC, Generic[RecipeSettings]):
     learns_from_all_absorbers: ClassVar[bool] = False
     cheap_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that can be changed on a trained model, whose next fit then reuses nearly all its work."""
-    sites_at_once: int = 256
+    sites_at_once: ClassVar[int] = 256
+    sites_worth_sharing: ClassVar[int] = 128
+    """Fewer are done before other threads would have woken."""
 
     def __init__(self, absorber: str, settings: RecipeSettings | None = None, device: str | None = None) -> None:
         self.absorber = element(absorber)
@@ -161,11 +164,15 @@ class Model(ABC, Generic[RecipeSettings]):
 
     def _raw(self, sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray]:
         mu, spread = np.empty((2, len(sites), len(self.energy)), np.float32)
-        step = self.sites_at_once * (1 if self.device.type == "cpu" else 8)
+
+        def fill(rows: slice) -> None:
+            mu[rows], spread[rows] = (part.cpu().numpy() for part in self._predict(sites[rows]))
+
         with torch.no_grad():
-            for start in range(0, len(sites), step):
-                rows = slice(start, start + step)
-                mu[rows], spread[rows] = (part.cpu().numpy() for part in self._predict(sites[rows]))
+            if len(sites) < self.sites_worth_sharing:
+                fill(slice(None))
+            else:
+                list(across_cores(fill, shares(len(sites), self.sites_at_once, self.device), self.device))
         return mu, spread
 
     @abstractmethod

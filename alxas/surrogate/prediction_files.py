@@ -23,7 +23,7 @@ def predict_structures(
     model: Model[Any], sites: Iterable[Site], on_refused: OnBadFrame
 ) -> Iterator[tuple[list[Site], Prediction]]:
     """Each structure's sites with their prediction, in order and in bounded memory. Takes sites from our readers."""
-    for batch in in_batches(sites, 4 * model.sites_at_once):
+    for batch in in_batches(sites, 8 * model.sites_at_once):
         accepted = []
         for group in by_structure(batch):
             if reason := next(filter(None, map(model.refusal, group)), None):

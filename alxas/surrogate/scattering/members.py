@@ -1,12 +1,13 @@
 """The regression from features to curves, and the members that stand for its error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from alxas.surrogate.gaussian_process import GaussianProcess
+from alxas.surrogate.threads import across_cores
 
 DEGREES = 4  # phase shifts up to l = 3
 
@@ -41,25 +42,29 @@ class Members(nn.Module):
         warm = bool(self.processes)
         if not warm:
             self._set_scales(inputs)
+        self.tables |= {f"examples.{name}": tensor for name, tensor in vars(inputs).items()}
         donors = torch.from_numpy(rng.permutation(len(groups))).to(groups.device)
-        left_out, deviations = [], torch.zeros(len(groups), len(targets), device=groups.device)
-        for block, (target, (features, numbers)) in enumerate(
-            zip(targets, self._views(inputs, len(targets)), strict=True)
-        ):
+        views, generators = self._views(inputs, len(targets)), rng.spawn(len(targets))
+        deviations = torch.zeros(len(groups), len(targets), device=groups.device)
+        for block, (features, numbers) in enumerate(views):
+            if numbers.any() and str(block) not in self.processes:
+                self.processes[str(block)] = GaussianProcess(features.shape[1]).to(features.device)
+
+        def left_out(block: int) -> Tensor:
+            (features, numbers), target = views[block], targets[block]
             rows, residuals = numbers > 0, torch.zeros_like(target)
             if rows.any():
                 self.tables[f"means.{block}"] = means = self._means_by(numbers, target)
-                if str(block) not in self.processes:
-                    self.processes[str(block)] = GaussianProcess(features.shape[1]).to(features.device)
-                process = self._process(block)
-                process.fit(features[rows], (target - means[numbers])[rows], steps, 0.04 if warm else 0.12, rng)
+                process, centred = self._process(block), target - means[numbers]
+                process.fit(features[rows], centred[rows], steps, 0.04 if warm else 0.12, generators[block])
                 residuals[rows], deviations[rows, block] = process.left_out(groups[rows])
                 # A donor without this element borrows the error of one that has it.
-                stand_ins = donors[rows[donors]].repeat(count)[-count:]
-                chosen = torch.where(rows[donors.repeat(count)[:count]], donors.repeat(count)[:count], stand_ins)
+                own, stand_ins = donors.repeat(count)[:count], donors[rows[donors]].repeat(count)[-count:]
+                chosen = torch.where(rows[own], own, stand_ins)
                 self.tables[f"errors.{block}"] = residuals[chosen] / deviations[chosen, block, None]
-            left_out.append(target - residuals)
-        return left_out, deviations
+            return target - residuals
+
+        return list(across_cores(left_out, range(len(targets)), groups.device)), deviations
 
     def mean(self, inputs: Inputs, blocks: int) -> list[Tensor]:
         curves = []
@@ -82,16 +87,18 @@ class Members(nn.Module):
         return self.tables.get(f"errors.{block}", torch.zeros_like(self.tables["errors.0"]))
 
     def state(self) -> dict[str, Tensor]:
-        return self.state_dict() | self.tables
+        """The processes' inputs are left out: all are made from the one set of examples in the tables."""
+        return {name: tensor for name, tensor in self.state_dict().items() if not name.endswith("inputs")} | self.tables
 
-    def restore(self, tensors: dict[str, Tensor]) -> None:
+    def restore(self, tensors: dict[str, Tensor], blocks: int) -> None:
         self.tables = {name: tensor for name, tensor in tensors.items() if not name.startswith("processes.")}
-        for name, tensor in tensors.items():
-            if name.endswith(".inputs"):
-                self.processes[name.split(".")[1]] = process = GaussianProcess(tensor.shape[1]).to(tensor.device)
-                for part in ("inputs", "scores", "components"):
-                    setattr(process, part, tensors[name.replace("inputs", part)])
-        self.load_state_dict({name: tensors[name] for name in self.state_dict()})
+        examples = Inputs(*(self.tables[f"examples.{field.name}"] for field in fields(Inputs)))
+        for block, (features, numbers) in enumerate(self._views(examples, blocks)):
+            if f"processes.{block}.scores" in tensors:
+                self.processes[str(block)] = process = GaussianProcess(features.shape[1]).to(features.device)
+                process.inputs = features[numbers > 0]
+                for name in ("scores", "components", "relevance", "slopes", "levels"):
+                    getattr(process, name).data = tensors[f"processes.{block}.{name}"]
 
     def _process(self, block: int) -> GaussianProcess:
         process = self.processes[str(block)]
@@ -107,10 +114,9 @@ class Members(nn.Module):
         self.tables["whole_means"], self.tables["whole_scales"] = whole.mean(dim=0), _scales(whole)
 
     def _whole(self, inputs: Inputs, local: Tensor) -> Tensor:
-        """The whole cluster's features, with the composition's mean of the local ones for hydrogen and for the rest."""
-        shares, light = inputs.whole[:, -self.potentials :], inputs.numbers == 1
-        means = torch.stack([shares * light, shares * ~light], dim=1) @ local
-        return torch.cat([inputs.whole, inputs.numbers[:, :1], means.flatten(1)], dim=1)
+        """The whole cluster's features, with the composition's mean of the local ones."""
+        means = (inputs.whole[:, -self.potentials :, None] * local).sum(dim=1)
+        return torch.cat([inputs.whole, inputs.numbers[:, :1], means], dim=1)
 
     def _views(self, inputs: Inputs, blocks: int) -> list[tuple[Tensor, Tensor]]:
         """For each block, its standardised features and the element that it belongs to."""
@@ -121,6 +127,8 @@ class Members(nn.Module):
             * (inputs.numbers > 0)[..., None]
         )
         whole = (self._whole(inputs, local) - tables["whole_means"]) / tables["whole_scales"]
+        # Each potential pulls on the Fermi level in proportion to its share of the atoms.
+        whole = torch.cat([whole, (4 * inputs.whole[:, -self.potentials :, None] * local).flatten(1)], dim=1)
         slots = [block if block < self.potentials else 0 for block in range(blocks)]
         return [(torch.cat([local[:, slot], whole], dim=1), inputs.numbers[:, slot]) for slot in slots]
 

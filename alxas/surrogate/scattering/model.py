@@ -23,6 +23,7 @@ from alxas.surrogate.scattering.features import features_of
 from alxas.surrogate.scattering.layer import by_shape, fine_structure
 from alxas.surrogate.scattering.members import DEGREES, Inputs, Members
 from alxas.surrogate.scattering.potentials import Potentials, potentials_of
+from alxas.surrogate.threads import across_cores, shares
 
 MOST_SCATTERERS = 64
 MOST_LABELS = 4000
@@ -51,7 +52,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     recipe = "scattering"
     settings_type = ScatteringSettings
     learns_from_all_absorbers = True
-    sites_at_once = 64
+    sites_at_once, sites_worth_sharing = 32, 0
 
     members: Members
     layout: Layout
@@ -74,8 +75,15 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
 
     def spectra_on(self, batch: Batch, grid: np.ndarray) -> Tensor:
         """Any grid is as good as the model's own, since the layer works on FEFF's mesh."""
-        potentials, inputs = self._describe(batch)
-        return self._solve(batch, potentials, self.members.mean(inputs, self._blocks), grid)[0]
+
+        def solved(rows: slice) -> Tensor:
+            potentials, inputs = self._describe(part := batch[rows])
+            return self._solve(part, potentials, self.members.mean(inputs, self._blocks), grid)[0]
+
+        return torch.cat(list(across_cores(solved, self._shares(len(batch)), self.device)))
+
+    def _shares(self, count: int) -> list[slice]:
+        return shares(count, self.sites_at_once, self.device)
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, Tensor]:
         batch = self.batch(sites)
@@ -142,27 +150,24 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         labels = self._usable(labels, rng)
         if not warm:
             self._lay_out(labels)
-        with torch.no_grad(), progress.bar("training", len(labels) + 2 * self.settings.calibration_sites) as advance:
-            described = []
-            for start in range(0, len(labels), self.sites_at_once):
-                described += self._examples(labels[start : start + self.sites_at_once])
-                advance(self.sites_at_once)
-            self._known = {label.site.key: example for label, example in zip(labels, described, strict=True)}
-            columns = [torch.stack(column) for column in zip(*described, strict=True)]
+        with torch.no_grad(), progress.bar("training", 3) as advance:
+            columns = [torch.stack(column) for column in zip(*self._examples(labels), strict=True)]
+            advance(1)
             inputs, groups = Inputs(*columns[:3]), torch.from_numpy(molecule_ids(labels)).to(self.device)
             steps = self.settings.tuning_steps // (8 if warm else 1)
             left_out, deviations = self.members.fit(inputs, columns[3:], groups, self.settings.members, steps, rng)
-            advance(self.settings.calibration_sites)
-
+            advance(1)
             own = [row for row, label in enumerate(labels) if label.site.absorber == self.absorber]
             chosen = rng.permutation(own)[: self.settings.calibration_sites]
-            parts = []
-            for rows in torch.from_numpy(chosen).split(self.sites_at_once):
-                batch = self.batch([labels[row].site for row in rows])
-                potentials = potentials_of(batch, self.tables["elements"])
-                parts.append(
-                    self._solve(batch, potentials, [curve[rows] for curve in left_out], self.energy, deviations[rows])
+
+            def solved(share: slice) -> tuple[Tensor, Tensor]:
+                rows = torch.from_numpy(chosen[share])
+                batch, curves = self.batch([labels[row].site for row in rows]), [curve[rows] for curve in left_out]
+                return self._solve(
+                    batch, potentials_of(batch, self.tables["elements"]), curves, self.energy, deviations[rows]
                 )
+
+            parts = list(across_cores(solved, self._shares(len(chosen)), self.device))
         mu, spread = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
         return HeldOut([labels[row] for row in chosen], mu, spread)
 
@@ -207,18 +212,22 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
 
     def _examples(self, labels: Sequence[Label]) -> list[tuple[Tensor, ...]]:
         """Each label's inputs and targets. Those of the last fit are kept, so that retraining computes only the new."""
-        keys = [label.site.key for label in labels]
-        if new := [label for label, key in zip(labels, keys, strict=True) if key not in self._known]:
-            targets = [self._targets(label) for label in new]
-            _, inputs = self._describe(self.batch([label.site for label in new]))
-            for row, (label, (present, blocks)) in enumerate(zip(new, targets, strict=True)):
+        new = [label for label in labels if label.site.key not in self._known]
+        targets = [self._targets(label) for label in new]
+
+        def describe(share: slice) -> None:
+            _, inputs = self._describe(self.batch([label.site for label in new[share]]))
+            for row, (label, (present, blocks)) in enumerate(zip(new[share], targets[share], strict=True)):
                 self._known[label.site.key] = (
                     inputs.local[row],
                     inputs.whole[row],
                     inputs.numbers[row] * present,
                     *blocks,
                 )
-        return [self._known[key] for key in keys]
+
+        list(across_cores(describe, self._shares(len(new)), self.device))
+        self._known = {label.site.key: self._known[label.site.key] for label in labels}
+        return [self._known[label.site.key] for label in labels]
 
     def _targets(self, label: Label) -> tuple[Tensor, list[Tensor]]:
         """Which potentials the label has, and its blocks of curves at the energies that are solved."""
@@ -251,7 +260,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         self.tables = {name[6:]: tensors.pop(name) for name in list(tensors) if name.startswith("layer.")}
         self.layout, self.members, self._known = Layout(**values), Members(self.tables["elements"].tolist()), {}
-        self.members.restore(tensors)
+        self.members.restore(tensors, self._blocks)
 
 
 def _unpacked(blocks: list[Tensor]) -> tuple[Tensor, ...]:

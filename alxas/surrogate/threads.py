@@ -1,0 +1,45 @@
+"""Work on many small matrices, shared among the cores piece by piece.
+
+That is faster than letting each operation use every core, far faster when FEFF is using them too, and keeps clear of
+MKL's batched LU, which fails after `torch.set_num_threads` when it runs on several threads.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+Piece, Answer = TypeVar("Piece"), TypeVar("Answer")
+_NAME = "alxas-core"
+
+
+def across_cores(
+    function: Callable[[Piece], Answer], pieces: Sequence[Piece], device: torch.device
+) -> Iterator[Answer]:
+    """`map`, with each call on one core."""
+    if device.type != "cpu" or threading.current_thread().name.startswith(_NAME):
+        return map(function, pieces)
+    return _pool(torch.get_num_threads()).map(torch.set_grad_enabled(torch.is_grad_enabled())(function), pieces)
+
+
+def shares(count: int, most: int, device: torch.device) -> list[slice]:
+    """Equal slices of at most `most` rows, in a number that keeps all cores busy. A GPU gets larger ones."""
+    cores = torch.get_num_threads() if device.type == "cpu" else 1
+    pieces = cores * -(-count // (cores * (most if device.type == "cpu" else 8 * most)))
+    size = -(-count // max(pieces, 1)) or 1
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    controller = ThreadpoolController()
+
+    def use_one_core() -> None:
+        torch.get_num_threads()  # torch sets a new thread's OpenMP count on first use, which must come before ours
+        controller.limit(limits=1, user_api="openmp")
+
+    return ThreadPoolExecutor(threads, _NAME, use_one_core)

@@ -1,0 +1,101 @@
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from conftest import GRID, THEORY, stand_in_label, waters
+
+import alxas
+from alxas.dataset.curves import Curves
+from alxas.structures.qm9 import is_reserved
+
+
+def test_a_label_is_kept_once_and_replaces_a_failure(tmp_path):
+    label = stand_in_label(waters(1)[0])
+    with alxas.Store(tmp_path / "a.sqlite") as store:
+        assert store.add([alxas.Failure(label.site, THEORY, "time-out", lasting=False), label]) == 2
+        assert store.add([replace(label, mu=label.mu + 1), alxas.Failure(label.site, THEORY, "late")]) == 0
+        np.testing.assert_array_equal(store.find(label.site, THEORY).mu, label.mu)
+        assert store.failures() == []
+        assert store.runs() == 2
+
+
+def test_theories_never_mix_unnoticed(tmp_path):
+    labels = [stand_in_label(site) for site in waters(5)]
+    with alxas.Store(tmp_path / "a.sqlite") as store:
+        assert store.add([*labels, replace(labels[0], theory=alxas.Theory("other cards", "tests"))]) == 6
+    with pytest.raises(alxas.AlxasError, match="mix recipes"):
+        alxas.read_labels(tmp_path / "a.sqlite")
+    assert len(alxas.read_labels(tmp_path / "a.sqlite", theory_id=THEORY.id)) == 5
+
+
+def test_export_and_import_lose_nothing(cli, library):
+    with alxas.Store("a.sqlite") as store:
+        store.add(library[::100])
+    cli("data", "export", "a.sqlite", "-o", "a.extxyz.gz")
+    cli("data", "import", "a.extxyz.gz", "--dataset", "b.sqlite")
+    assert "Added 0 " in cli("data", "import", "a.sqlite", "--dataset", "b.sqlite")
+    for old, new in zip(library[::100], alxas.read_labels("b.sqlite"), strict=True):
+        assert (old.site.key, old.site.name, old.site.delta, old.theory) == (
+            new.site.key,
+            new.site.name,
+            new.site.delta,
+            new.theory,
+        )
+        assert (old.packed_curves, old.mu.tolist(), old.energy.tolist()) == (
+            new.packed_curves,
+            new.mu.tolist(),
+            new.energy.tolist(),
+        )
+
+
+def test_packing_curves_again_changes_nothing(library):
+    assert Curves.unpack(library[0].packed_curves).pack() == library[0].packed_curves
+
+
+@pytest.mark.parametrize("harm", ["newer", "foreign", "text", "cut"])
+def test_a_damaged_or_newer_store_is_refused_and_untouched(tmp_path, harm):
+    path = tmp_path / "a.sqlite"
+    with alxas.Store(path) as store:
+        store.add(map(stand_in_label, waters(100)))
+    if harm in ("newer", "foreign"):
+        with sqlite3.connect(path) as connection:
+            connection.execute("PRAGMA user_version = 99" if harm == "newer" else "PRAGMA application_id = 1")
+    else:
+        path.write_bytes(b"my notes" * 100 if harm == "text" else path.read_bytes()[:30_000])
+    before = path.read_bytes()
+    for open_it in (alxas.Store, alxas.read_labels):
+        with pytest.raises(alxas.AlxasError, match=r"a\.sqlite"):
+            open_it(path)
+    assert path.read_bytes() == before
+
+
+def test_xanesnet_folders(cli, tmp_path):
+    for folder in ("xyz_train", "xanes_train"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "xyz_train" / "A(1+).xyz").write_text("2\n\n8 0 0 0\n6 0 0 1.13\n")
+    for name in ("A(1+)", "lonely"):
+        np.savetxt(
+            tmp_path / "xanes_train" / f"{name}.txt",
+            np.c_[GRID, GRID / 500],
+            header="FDMNES\nenergy <xanes>",
+            comments="",
+        )
+    assert "lonely.txt: it has no partner" in cli("data", "import", ".", "--dataset", "a.sqlite")
+    (label,) = alxas.read_labels("a.sqlite")
+    assert (label.site.name, label.site.absorber) == ("A(1+)", "O")
+    np.testing.assert_allclose(label.mu, GRID / 500)
+
+
+def test_a_split_keeps_molecules_whole(library):
+    train, test = alxas.split(library, 0.2, np.random.default_rng(0))
+    assert len(train) + len(test) == len(library)
+    assert 0.1 < len(test) / len(library) < 0.3
+    assert not {label.site.name for label in train} & {label.site.name for label in test}
+
+
+def test_the_shipped_labels_respect_the_reserved_molecules(library):
+    assert not any(is_reserved(int(label.site.name[4:])) for label in library)
+    assert all(
+        is_reserved(int(label.site.name[4:])) for part in ("test", "distortion") for label in alxas.shipped_labels(part)
+    )

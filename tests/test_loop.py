@@ -1,0 +1,88 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from conftest import GRID, StandIn, stand_in_label, stand_in_spectrum, waters
+
+import alxas
+from alxas.loop.proposers import Reservoir
+from alxas.loop.selection import SELECTORS
+
+
+def run(folder, oracle, model=None, pool=None, **settings):
+    model = model or alxas.new_model("ridge", "O", {"features": 128})
+    with alxas.RunFolder(folder) as opened:
+        loop = alxas.Loop(
+            model, oracle, alxas.Pool(pool or waters(200)), opened, alxas.LoopSettings(**{"batch": 8} | settings)
+        )
+        loop.run()
+    return loop
+
+
+def test_it_learns_from_nothing_until_all_is_trusted(tmp_path):
+    loop = run(tmp_path, oracle := StandIn(), threshold=0.02)
+    assert loop.history.stop == "trusted"
+    assert len(oracle.asked) == len(set(oracle.asked)) < 60
+    assert alxas.Comparison.of(loop, [stand_in_label(site) for site in waters(50, seed=1)]).errors.mean() < 0.02
+    assert np.mean([audit.error for audit in loop.history.audits]) < 0.02
+    run(tmp_path, again := StandIn(), threshold=0.02)
+    assert not again.asked
+
+
+def test_limits_hold_and_can_be_raised(tmp_path):
+    oracle = StandIn()
+    assert run(tmp_path, oracle, threshold=0, budget=13).history.stop == "budget"
+    assert len(oracle.asked) == 13
+    assert run(tmp_path, oracle, threshold=0, rounds=3).history.stop == "rounds"
+    assert len(oracle.asked) == len(set(oracle.asked)) == 21
+
+
+def test_failures_do_not_end_the_run_or_become_labels(tmp_path):
+    def picky(site):
+        return alxas.Failure(site, StandIn.theory, "no") if site.key[0] in "0123" else stand_in_label(site)
+
+    loop = run(tmp_path, oracle := StandIn(picky), threshold=0, budget=40)
+    assert len(loop.labels) == sum(key[0] not in "0123" for key in oracle.asked) < 40
+
+
+def test_audits_widen_an_overconfident_sigma(tmp_path):
+    class Boastful:
+        def refusal(self, site):
+            return None
+
+        def fit(self, *_):
+            pass
+
+        def predict(self, sites):
+            mu = np.array([stand_in_spectrum(site) for site in sites]) + 0.05
+            return alxas.Prediction(GRID, mu, np.full_like(mu, 0.005))
+
+    loop = run(tmp_path, StandIn(), Boastful(), threshold=0.01, budget=20)
+    assert loop.history.stop == "budget"
+    assert loop.history.sigma_scale > 2
+
+
+def test_one_folder_takes_one_run_and_one_theory(tmp_path):
+    run(tmp_path, StandIn(), budget=4)
+    with alxas.RunFolder(tmp_path), pytest.raises(alxas.AlxasError, match="Another run"):
+        alxas.RunFolder(tmp_path)
+    other = StandIn()
+    other.theory = replace(other.theory, engine="another")
+    with pytest.raises(alxas.AlxasError, match="engine"):
+        run(tmp_path, other)
+
+
+def test_the_diverse_rule_visits_each_unknown_cluster_once():
+    rng = np.random.default_rng(0)
+    centres = 10 * np.eye(5)
+    cluster = rng.integers(5, size=300)
+    candidates = alxas.Candidates(centres[cluster] + rng.normal(0, 0.1, (300, 5)), 1.0 + (cluster == 2), centres[:1])
+    assert sorted(cluster[SELECTORS["diverse"](candidates, 4, rng)]) == [1, 2, 3, 4]
+    assert set(cluster[SELECTORS["largest_sigma"](candidates, 4, rng)]) == {2}
+
+
+def test_the_reservoir_is_uniform():
+    reservoir = Reservoir(500, np.random.default_rng(0))
+    for item in range(20_000):
+        reservoir.offer(item)
+    assert np.histogram(reservoir.kept, 4, (0, 20_000))[0] == pytest.approx([125] * 4, abs=35)

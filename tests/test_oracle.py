@@ -1,0 +1,158 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk, molecule
+from conftest import StandIn, script, stand_in_label, waters
+
+import alxas
+from alxas.oracle.feff import result_of
+from alxas.oracle.feff_input import feff_input
+from alxas.oracle.run_folders import read_run_folders
+from alxas.oracle.template import Template
+
+
+def compute(workers, site, **settings):
+    return alxas.Feff(workers, alxas.FeffSettings(**settings), site).submit(site).result()
+
+
+@pytest.mark.parametrize("absorber", ["C", "N", "O"])
+def test_feff_reproduces_a_shipped_label(workers, absorber):
+    known = alxas.shipped_labels(absorber=absorber)[-1]
+    label = compute(workers, known.site)
+    assert label.theory == known.theory
+    assert np.abs(label.on(known.energy) - known.mu).mean() < 1e-3
+    assert np.abs(label.curves.phase_shifts[0] - known.curves.phase_shifts[0]).max() < 5e-3
+
+
+def test_an_own_feff_gives_the_same_spectrum_under_another_theory(workers, feff_script, tmp_path):
+    site = alxas.Site(molecule("H2O"), 0)
+    built_in, own = compute(workers, site), compute(workers, site, command=str(feff_script), scratch=str(tmp_path))
+    assert own.theory != built_in.theory
+    np.testing.assert_allclose(own.mu, built_in.mu, atol=1e-5)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unconverged_scf_is_no_label(workers, tmp_path):
+    (tmp_path / "short.inp").write_text("edge k\nxanes 4\nfms 5\nscf 5 1 2 0.05\n")
+    assert "Convergence not reached" in compute(workers, waters(1)[0], template=str(tmp_path / "short.inp")).reason
+
+
+def test_a_crash_carries_feffs_own_reason(workers):
+    atoms = Atoms(
+        "CCCNHHHHH",
+        [
+            [-0.02522, 1.547731, 0.021334],
+            [0.011839, 0.009993, -0.015567],
+            [0.689151, -0.508368, -1.203315],
+            [1.225657, -0.903608, -2.147375],
+            [0.985716, 1.96213, 0.023702],
+            [-0.555222, 1.945997, -0.847118],
+            [-0.539626, 1.882944, 0.925366],
+            [0.524819, -0.38226, 0.869334],
+            [-1.004535, -0.398321, 0.005301],
+        ],
+    )  # QM9 31
+    failure = compute(workers, alxas.Site(atoms, 0))
+    assert "CORVAL-1" in failure.reason
+    assert failure.lasting
+
+
+def test_an_l_edge_lies_where_it_should(workers):
+    label = compute(workers, alxas.Site(molecule("SH2"), 0), edge="l3")
+    assert label.energy[10] == pytest.approx(163, abs=8)
+    assert label.curves is None
+
+
+def test_a_crystal_becomes_a_cluster_with_its_stoichiometry():
+    site = alxas.Site(bulk("CaF2", "fluorite", 5.46), 0)
+    text = feff_input(site, Template.suited_to(site))
+    assert "0 20 Ca -1 -1 0.01\n1 9 F -1 -1 2\n2 20 Ca -1 -1 1\n" in text
+    assert max(map(len, text.splitlines())) <= 80
+    assert 200 < len(text.split("ATOMS")[1].splitlines()) < 1000
+
+
+def test_input_guards():
+    atoms, template = molecule("H2O") + Atoms("F", [[0, 0, 8.0]]), Template.load("molecule")
+    atoms.info["name"] = "x\nEDGE L3\n* '<b>"
+    text = feff_input(alxas.Site(atoms, 0), template)
+    assert Template.parse(text) == template
+    assert " F " not in text
+    with pytest.raises(ValueError, match="overlap"):
+        feff_input(alxas.Site(atoms + Atoms("C", [atoms.positions[0] + 0.01]), 0), template)
+
+
+def xmu(values):
+    return "# FEFF 9.7.1\n" + "".join(f"{280 + row} 0 0 {value} 0 0\n" for row, value in enumerate(values))
+
+
+@pytest.mark.parametrize(
+    "values", [[1, 2, "NaN", 1, 1], [1, 2, 1e4, 1, 1], [0] * 5, [1, -3, 1, 1, 1], [1, "*****", 1, 1]]
+)
+def test_an_unphysical_spectrum_is_no_label(values):
+    assert isinstance(result_of(waters(1)[0], None, {"xmu.dat": xmu(values)}), alxas.Failure)
+
+
+def test_run_folders_are_imported_with_their_own_theory(tmp_path):
+    cards = "TITLE t\nEDGE K\nXANES 4\nPOTENTIALS\n* ipot z\n0\t6 C 3 3\n1 8 O 3 3\nATOMS\n0 0 1.13 1\n0 0 0 0 C\nEND\n"
+    for name, log in (("a/good", ""), ("b", ":WARNING Convergence not reached; ran out of iterations.")):
+        (tmp_path / name).mkdir(parents=True)
+        for file, text in (("feff.inp", cards), ("xmu.dat", xmu([0, 1, 29, 1, 1])), ("log1.dat", log)):
+            (tmp_path / name / file).write_text(text)
+    label, failure = read_run_folders(tmp_path)
+    assert (label.site.absorber, label.site.index, label.mu[2]) == ("C", 1, 29)
+    assert label.theory == alxas.Theory("EDGE K; XANES 4; own angular momenta", "FEFF 9.7.1")
+    assert "Convergence" in failure.reason
+
+
+def test_nothing_is_computed_twice(tmp_path):
+    oracle, sites = StandIn(), alxas.sites_of(molecule("C6H6"), "C")
+    for _ in range(2):
+        with alxas.Store(tmp_path / "a.sqlite") as store, alxas.Labeller(oracle, store) as labeller:
+            assert [label.site.index for label in labeller.label(sites)] == list(range(6))
+            assert store.runs() == len(oracle.asked) == 1
+
+
+def test_an_oracles_exception_is_filed_and_tried_again_later(tmp_path):
+    sites = waters(3)
+
+    def flaky(site):
+        return 1 / 0 if site is sites[1] else stand_in_label(site)
+
+    for oracle, failures, asked in ((StandIn(flaky), 1, 3), (StandIn(), 0, 1)):
+        with alxas.Store(tmp_path / "a.sqlite") as store, alxas.Labeller(oracle, store) as labeller:
+            labeller.label(sites)
+            assert (len(store.failures()), len(oracle.asked)) == (failures, asked)
+
+
+def test_workers_import_neither_torch_nor_the_dataset():
+    code = "import sys, alxas.oracle.job; print([name for name in ('torch', 'numpy', 'alxas.dataset') if name in sys.modules])"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_any_parsl_config(tmp_path):
+    import parsl
+
+    (tmp_path / "xmu.dat").write_text(xmu([0, 1, 2, 1, 1]))
+    config = parsl.Config([parsl.ThreadPoolExecutor(max_threads=3)], run_dir=str(tmp_path), initialize_logging=False)
+    with alxas.Workers(config) as workers:
+        assert workers.capacity == 3
+        assert (
+            compute(workers, waters(1)[0], command=str(script(tmp_path / "feff", f"cp {tmp_path}/xmu.dat ."))).mu[2]
+            == 2
+        )
+
+
+@pytest.mark.parametrize(("scheduler", "provider"), [("slurm", "SlurmProvider"), ("pbs", "PBSProProvider")])
+def test_schedulers_get_separate_pools_and_plain_words(tmp_path, scheduler, provider):
+    from alxas.oracle.resources import parsl_config
+
+    pool = {"scheduler": scheduler, "partition": "short", "address": "127.0.0.1"}
+    resources = alxas.Resources(**pool, workers=8, nodes=3, training=pool | {"gpus": 2})
+    feff, training = (parsl_config(resources, tmp_path, label).executors[0] for label in ("feff", "training"))
+    assert (type(feff.provider).__name__, feff.provider.max_blocks, feff.max_workers_per_node) == (provider, 3, 8)
+    assert len(training.available_accelerators) == 2
+    with pytest.raises(alxas.AlxasError, match="partition"):
+        alxas.Resources.checked({"partition": "a\nrm x"}, "file")

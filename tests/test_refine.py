@@ -1,0 +1,177 @@
+import json
+
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk, molecule
+from ase.calculators.morse import MorsePotential
+from scipy.ndimage import gaussian_filter1d
+
+import alxas
+from alxas.refine import monte_carlo
+from alxas.refine.fit import Fit
+from alxas.refine.frame import Frame
+from alxas.refine.freedom import moves_for
+from alxas.refine.posterior import Posterior
+from alxas.refine.restraints import Restraints
+
+QUICK = ["refine.chains=6", "refine.steps=15", "refine.final_steps=45", "loop.budget=4", "loop.batch=4"]
+
+
+def sample(frame, cost, moves, steps=1200, chains=400):
+    rng = np.random.default_rng(0)
+    state = monte_carlo.init(np.repeat(frame.start[None], chains, axis=0), cost, [0.05] * len(moves))
+    samples = []
+    for number in range(steps):
+        state = monte_carlo.step(state, cost, moves, number % len(moves), 1.0, rng, adapt=number < steps // 3)
+        samples += [state.states] * (number > steps // 2 and number % 40 == 0)
+    return np.concatenate(samples)
+
+
+@pytest.mark.parametrize("kinds", ["atoms", "stretch", "all"])
+def test_the_sampler_gives_a_known_distribution(kinds):
+    """A harmonic bond in three dimensions has p(r) ∝ r² exp(−(r − r₀)² / 2σ²), whichever moves sample it."""
+    frame = Frame(molecule("CO"))
+    moves, r0, sigma = moves_for(frame, alxas.Freedom()), 1.15, 0.25
+    chosen = {"atoms": [moves.shift], "stretch": moves.shortcuts[:1], "all": moves.kinds}[kinds]
+    lengths = frame.lengths(
+        sample(frame, lambda x: (frame.lengths(x, frame.bonds)[:, 0] - r0) ** 2 / (2 * sigma**2), chosen), frame.bonds
+    )
+    r = np.linspace(0, 3, 3000)
+    exact = np.cumsum(r**2 * np.exp(-((r - r0) ** 2) / (2 * sigma**2)))
+    levels = [0.05, 0.25, 0.5, 0.75, 0.95]
+    np.testing.assert_allclose(np.quantile(lengths, levels), np.interp(levels, exact / exact[-1], r), atol=0.02)
+
+
+def test_every_move_is_undone_by_its_opposite():
+    atoms = molecule("CH3CH2OH") + Atoms("OH2", molecule("H2O").positions + 4)
+    frame, rng = Frame(atoms), np.random.default_rng(0)
+    named = alxas.Freedom(only={"bonds": [(0, 1)], "angles": [(0, 1, 2)], "torsions": [(1, 2)]})
+    for move in moves_for(frame, alxas.Freedom()).kinds + moves_for(frame, named).kinds:
+        states, members, amounts = (
+            np.repeat(frame.start[None], 8, axis=0),
+            rng.integers(len(move), size=8),
+            rng.normal(0, 0.2, 8),
+        )
+        moved, there = move.apply(states, members, amounts)
+        back, home = move.apply(moved, members, -amounts)
+        assert np.abs(moved - states).max() > 0.01
+        np.testing.assert_allclose(back, states, atol=1e-9)
+        np.testing.assert_allclose(there + home, 0, atol=1e-9)
+
+
+def test_the_prior_honours_fixed_atoms_rigid_groups_and_windows():
+    frame = Frame(start := molecule("CH3CH2OH"))
+    freedom = alxas.Freedom(fixed=[1], rigid=[[0, 6, 7, 8]], distances=[{"atoms": (1, 2), "between": (1.5, 1.55)}])
+    moves = moves_for(frame, freedom)
+    for state in sample(frame, Posterior(moves, Restraints(frame, freedom)), moves.kinds, 900, 20)[-20:]:
+        atoms = frame.structure(state)
+        np.testing.assert_array_equal(atoms.positions[1], start.positions[1])
+        np.testing.assert_allclose(
+            atoms[[0, 6, 7, 8]].get_all_distances(), start[[0, 6, 7, 8]].get_all_distances(), atol=1e-8
+        )
+        assert 1.49 < atoms.get_distance(1, 2) < 1.56
+
+
+@pytest.mark.parametrize(
+    ("crystal", "count"),
+    [(bulk("Cu"), 1), (bulk("Cu", cubic=True), 1), (bulk("Mg"), 2), (bulk("ZnO", "wurtzite", 3.25, c=5.2, u=0.38), 4)],
+)
+def test_a_crystal_keeps_its_symmetry(crystal, count):
+    assert moves_for(Frame(crystal), alxas.Freedom()).count == count
+
+
+def test_an_ase_calculator_pulls_on_the_prior():
+    frame, freedom = Frame(molecule("CO")), alxas.Freedom()
+    energy = alxas.EnergyPrior(MorsePotential(epsilon=10, r0=1.25, rho0=2.5))
+    peak = Posterior(moves_for(frame, freedom), Restraints(frame, freedom), energy).polish(frame.start, 10)
+    assert frame.structure(peak.state).get_distance(0, 1) == pytest.approx(1.25, abs=0.005)
+
+
+def measure(label, shift=4.0, noise=0.004):
+    fine = np.arange(label.energy[0] - 10, label.energy[-1] - 3, 0.02)
+    mu = gaussian_filter1d(label.on(fine), 0.8 / 2.355 / 0.02)[::10]
+    return alxas.Spectrum(fine[::10] + shift, 2.5 * (mu + np.random.default_rng(0).normal(0, noise, len(mu))) + 1)
+
+
+def test_the_instrument_is_recovered_and_misfit_widens_the_errors(library):
+    label, grid = library[-1], np.arange(library[-1].energy[0] - 4, library[-1].energy[-1], 0.1)
+    fit = (
+        Fit.of(measure(label, 9.3), (grid[0] + 10, grid[-1] - 5), grid, 0.0)
+        .aligned(label.on(grid))
+        .tuned(label.on(grid))
+    )
+    assert (fit.instrument.shift, fit.instrument.gaussian) == pytest.approx((9.3, 0.8), abs=0.06)
+    assert fit.fitted(label.on(grid))[1] == pytest.approx(2.5, 0.01)
+    assert fit.tuned(label.on(grid) + 0.2 * np.sin(grid / 2)).theory_error > 10 * fit.theory_error
+
+
+@pytest.fixture
+def case(cli, workers, tmp_path):
+    """Writes FEFF's spectra of formaldehyde, and a start whose C=O bond is 0.05 Å too long."""
+    hidden, start = molecule("H2CO"), molecule("H2CO")
+    start.set_distance(0, 1, hidden.get_distance(0, 1) + 0.05, fix=1)
+    start.write("start.xyz")
+
+    def write(name, atoms, index, mix=lambda mu: mu):
+        spectrum = measure(alxas.Feff(workers).submit(alxas.Site(atoms, index)).result())
+        np.savetxt(name, np.c_[spectrum.energy, mix(spectrum.mu)])
+        return spectrum
+
+    return hidden, start, write
+
+
+def refine(cli, *settings, options=()):
+    output = cli(
+        "refine",
+        "start.xyz",
+        "--target",
+        "target.dat",
+        "--absorber",
+        "O",
+        "-o",
+        "run",
+        *options,
+        *(f"--set={one}" for one in (*QUICK, *settings)),
+    )
+    with open("run/summary.json") as file:  # noqa: PTH123
+        return json.load(file), next(alxas.read_structures("run/refined.xyz")), output
+
+
+def test_two_edges_recover_a_hidden_bond_and_a_rerun_costs_nothing(cli, case):
+    hidden, _, write = case
+    write("target.dat", hidden, 0)
+    write("carbon.dat", hidden, 1)
+    second = "refine.targets.1={spectrum: carbon.dat, absorber: C}"
+    summary, refined, output = refine(cli, second)
+    assert summary["fit_ok"]
+    assert "took column 2" in output
+    assert refined.get_distance(0, 1) == pytest.approx(hidden.get_distance(0, 1), abs=0.01)
+    assert all(edge["r_after"] < edge["r_before"] / 10 for edge in summary["edges"])
+    again, same, _ = refine(cli, second)
+    assert (again["feff_runs"], same) == (summary["feff_runs"], refined)
+
+
+def test_a_difference_cancels_an_error_of_the_theory(cli, case):
+    hidden, start, write = case
+
+    def with_a_peak_that_feff_lacks(name, atoms):
+        spectrum = write(name, atoms, 0)
+        np.savetxt(name, np.c_[spectrum.energy, spectrum.mu + 0.5 * np.exp(-((spectrum.energy - 548) ** 2) / 4)])
+
+    with_a_peak_that_feff_lacks("target.dat", hidden)
+    with_a_peak_that_feff_lacks("ground.dat", start)
+    summary, refined, _ = refine(cli, "refine.only.bonds=[[1, 0]]", options=("--reference", "ground.dat"))
+    assert summary["fit_ok"]
+    assert refined.get_distance(0, 1) == pytest.approx(hidden.get_distance(0, 1), abs=0.005)
+    assert refined.get_distance(1, 2) == pytest.approx(start.get_distance(1, 2))
+
+
+def test_a_spectrum_that_the_theory_cannot_fit_gives_no_finding(cli, case, tmp_path):
+    hidden, _, write = case
+    write("target.dat", hidden, 0, lambda mu: mu + 9 * np.exp(-((np.arange(len(mu)) - 150) ** 2) / 60))
+    summary, _, output = refine(cli)
+    assert summary["fit_ok"] is False
+    assert "geometry" not in summary
+    assert "does not describe" in output
+    assert "±" not in (tmp_path / "run/report.html").read_text()
