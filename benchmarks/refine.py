@@ -32,7 +32,7 @@ def reserved_cases(count: int = 10) -> dict[str, tuple]:
 
 
 def problem(hidden, absorber, oracle, rng):
-    """The hidden geometry is itself 0.03 Å off the relaxed one, so that no model can know it; the start is 0.05 Å off it."""
+    """The hidden geometry is 0.03 Å off the relaxed one, so that no prior knows it. The start is 0.05 Å off that."""
     hidden = alxas.distort(hidden, 0.03, rng)
     labels = [job.result() for job in [oracle.submit(site) for site in alxas.sites_of(hidden, absorber)]]
     return hidden, alxas.Refiner(alxas.distort(hidden, 0.05, rng), [alxas.Measurement(measured(labels, rng), absorber)])
@@ -64,7 +64,8 @@ def recovery(cases, oracle) -> None:
         )
         edge = result.edges[0]
         print(
-            f"{name} {hidden.get_chemical_formula()}: {runs} runs, {seconds:.0f} s, R {edge.r_before:.1e} → {edge.r_after:.1e}, fit_ok {result.fit_ok}; {bonds}",
+            f"{name} {hidden.get_chemical_formula()}: {runs} runs, {seconds:.0f} s, R {edge.r_before:.1e} → "
+            f"{edge.r_after:.1e}, fit_ok {result.fit_ok}; {bonds}",
             flush=True,
         )
     everything = pd.concat(rows)
@@ -106,7 +107,8 @@ def feff_alone(cases, oracle, most: int = 20) -> None:
         while min(seen) > 1.1 * wanted and len(seen) < most * ours:
             chains = monte_carlo.step(chains, cost, moves, rng.integers(len(moves)), 1.0, rng, True)
         print(
-            f"{name}: R {wanted:.1e} in {ours} runs; FEFF alone {min(seen):.1e} in {len(seen)} runs, {len(seen) / ours:.0f}×",
+            f"{name}: R {wanted:.1e} in {ours} runs; FEFF alone {min(seen):.1e} in {len(seen)} runs, "
+            f"{len(seen) / ours:.0f}×",
             flush=True,
         )
 

@@ -23,7 +23,10 @@ def labels(cli):
 
 
 def test_import_and_help_load_nothing_heavy():
-    code = "import sys, alxas, alxas.cli; print([name for name in ('numpy', 'torch', 'pydantic', 'parsl') if name in sys.modules])"
+    code = (
+        "import sys, alxas, alxas.cli; print([name for name in ('numpy', 'torch', 'pydantic', 'parsl') if name in "
+        "sys.modules])"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
     assert all(getattr(alxas, name) for name in alxas.__all__)
 

@@ -110,8 +110,8 @@ def test_twenty_kills_lose_and_double_nothing(bench):
         driver = bench.campaign("loop.budget=140", "loop.batch=6")
         if attempt % 2:
             wait_for(
-                lambda count=len(kept), driver=driver: (
-                    len(bench.keys("run/dataset.sqlite")) > count or driver.poll() is not None
+                lambda kept=kept, driver=driver: (
+                    len(bench.keys("run/dataset.sqlite")) > len(kept) or driver.poll() is not None
                 )
             )
         time.sleep(rng.uniform(0, 0.8 if attempt % 2 else 4))

@@ -128,7 +128,10 @@ def test_an_oracles_exception_is_filed_and_tried_again_later(tmp_path):
 
 
 def test_workers_import_neither_torch_nor_the_dataset():
-    code = "import sys, alxas.oracle.job; print([name for name in ('torch', 'numpy', 'alxas.dataset') if name in sys.modules])"
+    code = (
+        "import sys, alxas.oracle.job; print([name for name in ('torch', 'numpy', 'alxas.dataset') if name in "
+        "sys.modules])"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 

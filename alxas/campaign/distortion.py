@@ -74,17 +74,21 @@ class DistortionExperiment:
         report = Report(
             title=f"Distorted molecules at the {context.campaign.absorber} K edge",
             answer=(
-                f"After learning from {learned} new labels, the mean absolute error on {len(test)} distortions that the model "
-                f"never trained on {change} {after['mae']:.4f}. 2σ covers {after['coverage']:.0%} of the points."
+                f"After learning from {learned} new labels, the mean absolute error on {len(test)} distortions that "
+                f"the model never trained on {change} {after['mae']:.4f}. 2σ covers {after['coverage']:.0%} of the "
+                "points."
             ),
             headlines={f"log₁₀ error {stage}": f"{one['log_error']:.2f}" for stage, one in summary.items()},
         )
         rows = [
-            {"delta_A": delta} | {
-                f"{name}_{stage}": value for stage, comparison in stages.items()
+            {"delta_A": delta}
+            | {
+                f"{name}_{stage}": value
+                for stage, comparison in stages.items()
                 for name, value in scores(comparison[deltas == delta], ["log_error", "log_sigma"]).items()
-            } for delta in np.unique(deltas)
-        ]  # fmt: skip
+            }
+            for delta in np.unique(deltas)
+        ]
         outcome = Outcome(report, {"by_delta": pd.DataFrame(rows)}, summary)
         curves = [
             Curve(column=f"log_{name}_{stage}", label=f"{words}, {stage}", style=style, colour=int(stage == "before"))
@@ -92,14 +96,19 @@ class DistortionExperiment:
             for name, words, style in (("error", "error", "line"), ("sigma", "σ", "dashed"))
         ]
         by_delta = Figure(
-            table="by_delta", x="delta_A", x_label="distortion δ (Å)", y_label="mean log₁₀ of error or σ", curves=curves,
-            caption="Error and σ against the distance that each atom is moved, before and after learning (the paper's figure 8).",
-        )  # fmt: skip
+            table="by_delta",
+            x="delta_A",
+            x_label="distortion δ (Å)",
+            y_label="mean log₁₀ of error or σ",
+            curves=curves,
+            caption="Error and σ against the distance that each atom is moved, before and after learning (the "
+            "paper's figure 8).",
+        )
         comparison = (
-            "The paper's ensemble has a log₁₀ error of −1.45 on relaxed carbon sites, and its error and spread both rise by "
-            "about half a decade up to δ = 0.1 Å. It was trained on about 700,000 relaxed sites from FEFF9, tested on 50 "
-            f"distortions per molecule and δ, and not retrained. Here the model started from {len(context.known):,} labels, "
-            f"and is tested on {self.settings.samples} per molecule and δ."
+            "The paper's ensemble has a log₁₀ error of −1.45 on relaxed carbon sites, and its error and spread both "
+            "rise by about half a decade up to δ = 0.1 Å. It was trained on about 700,000 relaxed sites from FEFF9, "
+            "tested on 50 distortions per molecule and δ, and not retrained. Here the model started from "
+            f"{len(context.known):,} labels, and is tested on {self.settings.samples} per molecule and δ."
         )
         shown = [Table(table="by_delta", caption="The numbers of the figure.")]
         report.sections.append(

@@ -60,9 +60,10 @@ class GeneralizationExperiment:
         report = Report(
             title=f"From small molecules to larger ones at the {absorber} K edge",
             answer=(
-                f"On the spectra of {len(names)} molecules with {self.settings.test_size} heavy atoms, the {context.recipe} model's mean "
-                f"absolute error is {first['mae']:.4f} when trained on molecules with up to {first['heavy_atoms']}, and "
-                f"{last['mae']:.4f} with up to {last['heavy_atoms']}. For carbon the paper has 0.09 with up to 5, and 0.03 with up to 8."
+                f"On the spectra of {len(names)} molecules with {self.settings.test_size} heavy atoms, the "
+                f"{context.recipe} model's mean absolute error is {first['mae']:.4f} when trained on molecules with "
+                f"up to {first['heavy_atoms']}, and {last['mae']:.4f} with up to {last['heavy_atoms']}. For carbon "
+                "the paper has 0.09 with up to 5, and 0.03 with up to 8."
             ),
         )
         sizes = pd.Series(
@@ -71,15 +72,26 @@ class GeneralizationExperiment:
         counts = sizes.value_counts().sort_index().rename_axis("heavy_atoms").reset_index(name="molecules")
         outcome = Outcome(report, {"by_size": pd.DataFrame(rows), "sizes": counts}, {"by_size": rows})
         by_size = Figure(
-            table="by_size", x="sites", x_label=f"{absorber} sites in training", y_label="molecular mean absolute error",
-            curves=[Curve(column="mae", label="this run")], log_x=True,
+            table="by_size",
+            x="sites",
+            x_label=f"{absorber} sites in training",
+            y_label="molecular mean absolute error",
+            curves=[Curve(column="mae", label="this run")],
+            log_x=True,
             caption="Each point admits molecules with one more heavy atom (the paper's figure 10b).",
-        )  # fmt: skip
+        )
         census = Figure(
-            table="sizes", x="heavy_atoms", x_label="heavy atoms", y_label="molecules", curves=[Curve(column="molecules", label="molecules")],
+            table="sizes",
+            x="heavy_atoms",
+            x_label="heavy atoms",
+            y_label="molecules",
+            curves=[Curve(column="molecules", label="molecules")],
             caption=f"The labelled molecules that contain {absorber} (the paper's figure 4).",
-        )  # fmt: skip
-        caption = f"The middle molecule of each fifth, after training on up to {last['heavy_atoms']} heavy atoms (the paper's figure 7)."
+        )
+        caption = (
+            f"The middle molecule of each fifth, after training on up to {last['heavy_atoms']} heavy atoms (the "
+            "paper's figure 7)."
+        )
         table = Table(table="by_size", caption="Errors of the molecular spectra (eqs. 14 to 17).")
         report.sections = [
             Section(

@@ -39,7 +39,7 @@ class StructurePool:
         self.skipped[message] = None
 
     def answers(self, context: Context, loop: Loop) -> Iterator[tuple[list[Site], Prediction, np.ndarray]]:
-        """Each structure's spectra: FEFF's where it was asked, with σ = 0, and else the model's; and which were FEFF's."""
+        """Each structure's spectra, and which of them are FEFF's. Those have σ = 0; the rest are the model's."""
         model, theory = loop.surrogate, context.feff.theory
         assert isinstance(model, Model)
         if not (model.trained_on or loop.labels):
@@ -63,7 +63,8 @@ class StructurePool:
                         yield sites, prediction[part], computed[part]
                     else:
                         self.skip(
-                            f"{sites[0].atoms.info['origin']}: the model cannot predict it, and FEFF failed or the budget ran out."
+                            f"{sites[0].atoms.info['origin']}: the model cannot predict it, and FEFF failed or the "
+                            "budget ran out."
                         )
                 advance(len(batch))
 

@@ -44,7 +44,7 @@ class LabelledData:
             f"of {self.settings.dataset}" if self.settings.dataset else "computed with FEFF10, and chosen for diversity"
         )
         return (
-            f"The paper trains on {PAPER_SITES.get(self.absorber, 'C, N and O only')}, computed with FEFF9 and a stoichiometry "
-            f"that differs a little from ours. This run trains on {ours} {source}, and splits by molecule. "
-            "Zwitterions are left out of QM9 in both."
+            f"The paper trains on {PAPER_SITES.get(self.absorber, 'C, N and O only')}, computed with FEFF9 and a "
+            f"stoichiometry that differs a little from ours. This run trains on {ours} {source}, and splits by "
+            "molecule. Zwitterions are left out of QM9 in both."
         )

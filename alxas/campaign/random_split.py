@@ -92,12 +92,18 @@ class RandomExperiment:
             curves.append(Curve(column="members", label="single members"))
         else:
             text.append(
-                "This recipe's members are not trained apart, so they have no error of their own. Set recipe to paper or direct."
+                "This recipe's members are not trained apart, so they have no error of their own. Set recipe to "
+                "paper or direct."
             )
         figure = Figure(
-            kind="histogram", table="errors", x="ensemble", x_label="log₁₀ error of a site", y_label="sites", curves=curves,
+            kind="histogram",
+            table="errors",
+            x="ensemble",
+            x_label="log₁₀ error of a site",
+            y_label="sites",
+            curves=curves,
             caption="The errors of the test sites (the paper's figure 11).",
-        )  # fmt: skip
+        )
         return Section(title="The ensemble and its members", text=text, figures=[figure])
 
     def _proportions(self, outcome: Outcome, context: Context, train: list[Label], test: list[Label]) -> Section:
@@ -111,15 +117,18 @@ class RandomExperiment:
                 else (split(train, share, context.rng(4))[1], {})
             )
             if len(self.data.own(some)) >= FEWEST_LABELS:
-                model = context.trained(f"p{share:g}", some, **changes)
+                model = context.trained(f"p{share:g}", some, None, **changes)
                 if usable := [label for label in test if model.refusal(label.site) is None]:
                     rows.append({"p": share} | scores(Comparison.of(model, usable), ["log_error", "log_sigma"]))
         outcome.tables["proportions"] = pd.DataFrame(rows).sort_values("p")
         figure = Figure(
-            table="proportions", x="p", x_label="proportion p of the training set", y_label="mean log₁₀ of error or σ",
+            table="proportions",
+            x="p",
+            x_label="proportion p of the training set",
+            y_label="mean log₁₀ of error or σ",
             curves=[Curve(column="log_error", label="error"), Curve(column="log_sigma", label="σ", style="dashed")],
             caption="Test error against the share of the training set that is used (the paper's figure 10a).",
-        )  # fmt: skip
+        )
         return Section(title="How much data is needed?", figures=[figure])
 
     def _components(self, outcome: Outcome, labels: list[Label], energy: np.ndarray) -> tuple[Section, list[float]]:
@@ -134,8 +143,14 @@ class RandomExperiment:
             np.hstack(columns), columns=["feature_1", "feature_2", "spectrum_1", "spectrum_2"]
         )
         figure = Figure(
-            kind="scatter", table="components", x="feature_1", x_label="first component of the features", by="spectrum_1",
-            y_label="second component of the features", curves=[Curve(column="feature_2", label="first component of the spectra")],
-            caption=f"Principal components of the {type(descriptor).__name__.upper()} features, coloured by the spectra's (the paper's figure 3).",
-        )  # fmt: skip
+            kind="scatter",
+            table="components",
+            x="feature_1",
+            x_label="first component of the features",
+            by="spectrum_1",
+            y_label="second component of the features",
+            curves=[Curve(column="feature_2", label="first component of the spectra")],
+            caption=f"Principal components of the {type(descriptor).__name__.upper()} features, coloured by the "
+            "spectra's (the paper's figure 3).",
+        )
         return Section(title="Structure and spectrum", figures=[figure]), variances

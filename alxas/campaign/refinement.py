@@ -82,7 +82,10 @@ class RefineExperiment:
         table = result.findings
         found = table[(table["status"] == "determined") & table["at_absorber"] & (table["unit"] == "Å")]
         if not result.fit_ok:
-            answer = f"The theory does not describe this spectrum: {'; '.join(result.objections)}. No bond length from this run is a finding."
+            answer = (
+                f"The theory does not describe this spectrum: {'; '.join(result.objections)}. No bond length from "
+                "this run is a finding."
+            )
         elif found.empty:
             answer = "FEFF fits the spectrum, but the spectrum determines none of the absorber's distances."
         else:
@@ -116,46 +119,69 @@ class RefineExperiment:
         section = Section(
             title="Distances and angles",
             text=[
-                "A quantity is determined when the spectrum has at least halved its prior uncertainty. The others mostly reflect the start."
+                "A quantity is determined when the spectrum has at least halved its prior uncertainty. The others "
+                "mostly reflect the start."
             ],
             tables=[Table(table="geometry", caption="σ is one standard deviation. Atoms count from 0.")],
         )
         if samples:
             outcome.tables["distributions"] = pd.DataFrame(samples)
-            section.figures.append(Figure(
-                kind="histogram", table="distributions", x=next(iter(samples)), x_label="distance (Å)", y_label="samples",
-                curves=[Curve(column=name, label=name) for name in samples],
-                caption=f"{', '.join(samples)} in the sampled structures, which are in samples.extxyz.",
-            ))  # fmt: skip
+            section.figures.append(
+                Figure(
+                    kind="histogram",
+                    table="distributions",
+                    x=next(iter(samples)),
+                    x_label="distance (Å)",
+                    y_label="samples",
+                    curves=[Curve(column=name, label=name) for name in samples],
+                    caption=f"{', '.join(samples)} in the sampled structures, which are in samples.extxyz.",
+                )
+            )
         return section
 
 
 def _edge_summary(edge: EdgeResult) -> dict[str, Any]:
     instrument = edge.fit.instrument
     return {
-        "absorber": edge.measurement.absorber, "taken": edge.measurement.spectrum.taken, "r_before": edge.r_before,
-        "r_after": edge.r_after, "shift_eV": instrument.shift, "gaussian_fwhm_eV": instrument.gaussian,
-        "lorentzian_fwhm_eV": instrument.lorentzian, "scale": edge.scale, "noise": edge.fit.noise,
-        "residual_over_noise": edge.residual_over_noise, "window_eV": edge.fit.energy[[0, -1]].tolist(),
-    }  # fmt: skip
+        "absorber": edge.measurement.absorber,
+        "taken": edge.measurement.spectrum.taken,
+        "r_before": edge.r_before,
+        "r_after": edge.r_after,
+        "shift_eV": instrument.shift,
+        "gaussian_fwhm_eV": instrument.gaussian,
+        "lorentzian_fwhm_eV": instrument.lorentzian,
+        "scale": edge.scale,
+        "noise": edge.fit.noise,
+        "residual_over_noise": edge.residual_over_noise,
+        "window_eV": edge.fit.energy[[0, -1]].tolist(),
+    }
 
 
 def _fit_section(outcome: Outcome, edge: EdgeResult, name: str) -> Section:
     fit, instrument = edge.fit, edge.fit.instrument
-    outcome.tables[name] = pd.DataFrame({
-        "energy_eV": fit.energy, "measured": fit.mu, "start": edge.before, "refined": edge.after,
-        "residual": fit.mu - edge.after, "zero": 0.0, "noise": fit.noise,
-    })  # fmt: skip
+    outcome.tables[name] = pd.DataFrame(
+        {
+            "energy_eV": fit.energy,
+            "measured": fit.mu,
+            "start": edge.before,
+            "refined": edge.after,
+            "residual": fit.mu - edge.after,
+            "zero": 0.0,
+            "noise": fit.noise,
+        }
+    )
     text = (
-        f"From {edge.measurement.source} we took {edge.measurement.spectrum.taken}, and normalised it. FEFF's spectrum is shifted by "
-        f"{instrument.shift:+.2f} eV, broadened by {instrument.gaussian:.2f} eV (Gaussian) and {instrument.lorentzian:.2f} eV "
-        f"(Lorentzian), scaled by {edge.scale:.3f}, and given a linear background. The residual is {edge.residual_over_noise:.1f} "
-        "times the noise; what exceeds the noise counts as the theory's error, and widens the error bars."
+        f"From {edge.measurement.source} we took {edge.measurement.spectrum.taken}, and normalised it. FEFF's "
+        f"spectrum is shifted by {instrument.shift:+.2f} eV, broadened by {instrument.gaussian:.2f} eV (Gaussian) and "
+        f"{instrument.lorentzian:.2f} eV (Lorentzian), scaled by {edge.scale:.3f}, and given a linear background. The "
+        f"residual is {edge.residual_over_noise:.1f} times the noise; what exceeds the noise counts as the theory's "
+        "error, and widens the error bars."
     )
     curves = [
-        Curve(column="measured", label="measured", style="points"), Curve(column="start", label="FEFF, start", style="dashed"),
+        Curve(column="measured", label="measured", style="points"),
+        Curve(column="start", label="FEFF, start", style="dashed"),
         Curve(column="refined", label="FEFF, refined", colour=0),
-    ]  # fmt: skip
+    ]
     residual = [
         Curve(column="residual", label="measured − FEFF"),
         Curve(column="zero", label="noise, 2σ", band="noise", style="reference"),

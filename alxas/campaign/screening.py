@@ -54,7 +54,8 @@ class ScreeningExperiment:
             title=f"{len(table):,} spectra at the {context.campaign.absorber} {context.feff.template.edge} edge",
             answer=(
                 f"{predicted:,} of {len(table):,} structures were predicted without FEFF. The tolerance is a mean σ of "
-                f"{tolerance:g} at every site. {verdict} The spectra are in spectra.csv, and each site's in sites.extxyz."
+                f"{tolerance:g} at every site. {verdict} The spectra are in spectra.csv, and each site's in "
+                "sites.extxyz."
             ),
             warning=bool(over),
             headlines={"structures": f"{len(table):,}", "over the tolerance": f"{over:,}"},
@@ -62,9 +63,15 @@ class ScreeningExperiment:
         summary = {"structures": len(table), "predicted": predicted, "over_tolerance": over}
         outcome = Outcome(report, {"structures": table, "examples": pd.concat(examples)}, summary)
         figure = Figure(
-            kind="waterfall", table="examples", x="energy_eV", x_label=ENERGY, y_label="μ, offset", by="example",
-            curves=[Curve(column="mu", label="μ", band="sigma")], caption="The first structures' site-averaged spectra, with 2σ.",
-        )  # fmt: skip
+            kind="waterfall",
+            table="examples",
+            x="energy_eV",
+            x_label=ENERGY,
+            y_label="μ, offset",
+            by="example",
+            curves=[Curve(column="mu", label="μ", band="sigma")],
+            caption="The first structures' site-averaged spectra, with 2σ.",
+        )
         listing = Table(table="structures", caption="A computed site has σ = 0.")
         report.sections.append(Section(title="Spectra", figures=[figure], tables=[listing]))
         self.pool.add_skipped(outcome)

@@ -18,10 +18,15 @@ _MOST_POINTS = 20_000
 
 def add_waterfall(outcome: Outcome, name: str, comparison: Comparison, titles: Sequence[str], caption: str) -> Figure:
     prediction, points = comparison.prediction, len(comparison.prediction.energy)
-    outcome.tables[name] = pd.DataFrame({
-        "example": np.repeat(titles, points), "energy_eV": np.tile(prediction.energy, len(titles)),
-        "feff": comparison.truth.ravel(), "predicted": prediction.mu.ravel(), "sigma": prediction.sigma.ravel(),
-    })  # fmt: skip
+    outcome.tables[name] = pd.DataFrame(
+        {
+            "example": np.repeat(titles, points),
+            "energy_eV": np.tile(prediction.energy, len(titles)),
+            "feff": comparison.truth.ravel(),
+            "predicted": prediction.mu.ravel(),
+            "sigma": prediction.sigma.ravel(),
+        }
+    )
     curves = [
         Curve(column="feff", label="FEFF", style="reference"),
         Curve(column="predicted", label="model ± 2σ", band="sigma"),
@@ -123,11 +128,11 @@ def add_costs(outcome: Outcome, context: Context, history: History | None, witho
 def _add_audits(outcome: Outcome, section: Section, history: History) -> None:
     if not (audits := history.audits):
         return
-    error, sigma, coverage = np.mean([(one.error, one.sigma, one.coverage) for one in audits], axis=0).tolist()
+    error, sigma, coverage = np.array([(one.error, one.sigma, one.coverage) for one in audits]).mean(axis=0).tolist()
     outcome.summary["audit"] = {"sites": len(audits), "mae": error, "mean_sigma": sigma, "coverage": coverage}
     outcome.report.headlines["error on trusted sites"] = f"{error:.4f}"
     section.text.append(
-        f"{len(audits)} sites that the model was trusted on were drawn at random and checked with FEFF. Their mean absolute "
-        f"error was {error:.4f} at a mean σ of {sigma:.4f}, and 2σ covered {coverage:.0%} of their points. "
+        f"{len(audits)} sites that the model was trusted on were drawn at random and checked with FEFF. Their mean "
+        f"absolute error was {error:.4f} at a mean σ of {sigma:.4f}, and 2σ covered {coverage:.0%} of their points. "
         f"From these checks σ is multiplied by {history.sigma_scale:.2f}."
     )

@@ -69,10 +69,11 @@ class TrajectoryExperiment:
         write_text(context.folder.path / "average.csv", table.to_csv(index=False, float_format="%.7g"))
         sigma, sampling = table["sigma"].mean(), table["sampling_sigma"].mean()
         report = Report(
-            title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of {average.frames:,} frames",
+            title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of "
+            f"{average.frames:,} frames",
             answer=(
-                f"The average in average.csv should match the average of FEFF over all {average.frames:,} frames with a mean σ "
-                f"of {sigma:.4f}. The trajectory's finite length adds a sampling error of {sampling:.4f}."
+                f"The average in average.csv should match the average of FEFF over all {average.frames:,} frames with "
+                f"a mean σ of {sigma:.4f}. The trajectory's finite length adds a sampling error of {sampling:.4f}."
             ),
             headlines={"frames": f"{average.frames:,}", "σ of the average": f"{sigma:.4f}"},
         )
@@ -86,16 +87,27 @@ class TrajectoryExperiment:
         sources = {"frame_spread": "spread between frames", "sampling_sigma": "sampling error", "sigma": "model's σ"}
         figures = [
             Figure(
-                table="average", x="energy_eV", x_label=ENERGY, y_label=MU, caption="The thermal average, with the model's 2σ.",
+                table="average",
+                x="energy_eV",
+                x_label=ENERGY,
+                y_label=MU,
+                caption="The thermal average, with the model's 2σ.",
                 curves=[Curve(column="mu", label="average", band="sigma")],
             ),
             Figure(
-                table="average", x="energy_eV", x_label=ENERGY, y_label="standard deviation of μ",
+                table="average",
+                x="energy_eV",
+                x_label=ENERGY,
+                y_label="standard deviation of μ",
                 curves=[Curve(column=column, label=label) for column, label in sources.items()],
-                caption="How much the frames differ, and the two errors of their average. The sampling error is from block averages.",
+                caption="How much the frames differ, and the two errors of their average. The sampling error is from "
+                "block averages.",
             ),
-        ]  # fmt: skip
-        text = f"The model's errors on different frames are taken to correlate by {correlation:.2f}, so they do not all average away."
+        ]
+        text = (
+            f"The model's errors on different frames are taken to correlate by {correlation:.2f}, so they do not all "
+            "average away."
+        )
         report.sections.append(Section(title="The average", text=[text], figures=figures))
         self.pool.add_skipped(outcome)
         add_costs(outcome, context, loop.history, sites)

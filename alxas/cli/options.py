@@ -45,13 +45,17 @@ _MOST_TOLD = 20
 def group(description: str) -> typer.Typer:
     """Plain help, since loading Rich's would double the time that `--help` takes."""
     return typer.Typer(
-        help=description, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False,
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
-    )  # fmt: skip
+    )
 
 
 class Skips:
-    """Tells of each bad frame as it is met, except that a first one waits, in case it turns out to be all there is."""
+    """Tells of each bad frame as it is met. A first one waits, in case it turns out to be all there is."""
 
     def __init__(self, progress: "Progress") -> None:
         self.progress, self.count, self.first = progress, 0, ""

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -34,7 +34,7 @@ def predict(
         from alxas.report.plot import claim_plot, plot_spectra
 
         claim_plot(plot)
-    surrogate, drawn = load_model(model, absorber, device), []
+    surrogate, drawn = load_model(model, absorber, device), list[Any]()
     if raw_spread:
         surrogate.calibration = Calibration()
     with (

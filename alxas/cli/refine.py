@@ -29,7 +29,7 @@ def refine(
     """Find the geometry that explains a measured spectrum. The same command again resumes."""
     first: dict[str, Any] = {"spectrum": str(target), "absorber": absorber, "column": column, "window": window}
     first["reference"] = reference and {"spectrum": str(reference)}
-    given = {"experiment": "refine", "absorber": absorber, "as_is": as_is or None, "device": device}
+    given: dict[str, Any] = {"experiment": "refine", "absorber": absorber, "as_is": as_is or None, "device": device}
     given = _without_none(given) | {"refine": {"structure": start, "targets": {"0": _without_none(first)}}}
     run_and_tell(str(config) if config else None, overrides, given, out)
 

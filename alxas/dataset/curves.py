@@ -52,7 +52,8 @@ class Curves:
             steps = steps.cumsum(axis=-1)
         real, imaginary = np.sinh(steps * _STEP) * _KNEE
         rows = real + 1j * imaginary
-        return cls(**header, **dict(zip(_ARRAYS, [*rows[:4], np.split(rows[4:], ends[:-1])], strict=True)))
+        arrays = dict(zip(_ARRAYS, [*rows[:4], np.split(rows[4:], ends[:-1])], strict=True))
+        return cls(**header | arrays)
 
 
 _ARRAYS = ("mesh", "kinetic", "background", "amplitude", "phase_shifts")

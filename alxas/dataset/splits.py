@@ -1,6 +1,7 @@
 """Splits that keep every site and distortion of one molecule on one side."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -29,4 +30,4 @@ def held_out(labels: Sequence[Label], share: float, rng: np.random.Generator) ->
 def split(labels: Sequence[Label], share: float, rng: np.random.Generator) -> tuple[list[Label], list[Label]]:
     """The labels to train on, and about `share` of the molecules to test on."""
     mask = held_out(labels, share, rng)
-    return [labels[i] for i in np.flatnonzero(~mask)], [labels[i] for i in np.flatnonzero(mask)]
+    return list(compress(labels, ~mask)), list(compress(labels, mask))

@@ -198,7 +198,7 @@ class Loop:
 
     def _commit(self, chosen: list[Scored], audits: list[Scored]) -> int:
         """Writes the choices down, then sends them: after a kill, the same ones are sent again."""
-        history, fresh, taken = self.history, [], set()
+        history, fresh, taken = self.history, [], set[str]()
         for scored in (*chosen, *audits):
             if scored.site.key in taken:
                 continue

@@ -28,7 +28,9 @@ class RunFolder:
                 stack.enter_context(FileLock(self.path / _LOCK, timeout=1))
             except Timeout:
                 raise AlxasError(f"Another run is using {path}. Wait for it, or choose another folder.") from None
-            self._marker = read_marker(self.path) if (self.path / MARKER).exists() else {"alxas_run": FORMAT_VERSION}
+            self._marker: dict[str, Any] = (
+                read_marker(self.path) if (self.path / MARKER).exists() else {"alxas_run": FORMAT_VERSION}
+            )
             self.fix(fixed or {})
             self.store = stack.enter_context(Store(self.path / DATASET))
             self._stack = stack.pop_all()

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import psutil
 from pydantic import Field
@@ -86,7 +86,8 @@ def _executor(pool: Pool, label: str, folder: Path) -> "HighThroughputExecutor":
     workers = [*program, "parsl.executors.high_throughput.process_worker_pool"]
     # The pool's sockets need a short TMPDIR; FEFF's scratch folders still go to the user's.
     setup = f'{pool.setup}\nexport ALXAS_TMPDIR="${{TMPDIR:-/tmp}}" TMPDIR=/tmp'
-    common = {"worker_init": setup, "launcher": SimpleLauncher()}
+    provider: Any
+    common: dict[str, Any] = {"worker_init": setup, "launcher": SimpleLauncher()}
     if pool.scheduler == "local":
         workers = on_lifeline(workers, os.getpid())
         provider = LocalProvider(**common | {"worker_init": f"{setup}\nexport TMPDIR={folder}"})

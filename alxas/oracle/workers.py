@@ -84,14 +84,13 @@ class Workers:
         import parsl
 
         logging.getLogger("parsl").addHandler(logging.NullHandler())
-        if isinstance(self.resources, Resources):
-            key, labels = label, [label]
-        else:
-            key, labels = "", [one.label for one in self._executors(label)]
-        if key not in self._kernels:
-            config = parsl_config(self.resources, self._folder(), label) if key else self.resources
+        resources = self.resources
+        ours = isinstance(resources, Resources)
+        if (key := label if ours else "") not in self._kernels:
+            config = parsl_config(resources, self._folder(), label) if isinstance(resources, Resources) else resources
             self._kernels[key] = kernel = parsl.DataFlowKernel(config)
             threading.Thread(target=self._watch, args=(kernel,), daemon=True).start()
+        labels = [label] if ours else [one.label for one in self._executors(label)]
         return parsl.python_app(function, self._kernels[key], executors=labels)
 
     def _folder(self) -> Path:
@@ -119,7 +118,7 @@ class Workers:
             else:
                 outer.set_exception(error)
 
-    def _watch(self, kernel: "DataFlowKernel") -> None:
+    def _watch(self, kernel: Any) -> None:
         """Parsl waits for ever when its interchange dies, or when local workers hang before they connect."""
         start, connected = time.monotonic(), not (isinstance(self.resources, Resources) and self.resources.is_local)
         while not self._closed.wait(1.0):

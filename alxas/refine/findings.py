@@ -76,10 +76,16 @@ def findings(
         sigma = max(gaussian, np.sqrt(np.square(quantity.of(samples) - value).mean()))
         sigma = min(widening * sigma, max(sigma, before))
         status = "held" if before < 1e-4 else "determined" if sigma < DETERMINED * before else "not determined"
-        rows.append({
-            "quantity": quantity.name, "unit": quantity.unit, "start": quantity.of(frame.start[None])[0], "refined": value,
-            "sigma": sigma, "status": status if fit_ok else "no finding",
-            "at_absorber": not quantity.atoms or bool(absorbers & set(quantity.atoms)),
-        })  # fmt: skip
+        rows.append(
+            {
+                "quantity": quantity.name,
+                "unit": quantity.unit,
+                "start": quantity.of(frame.start[None])[0],
+                "refined": value,
+                "sigma": sigma,
+                "status": status if fit_ok else "no finding",
+                "at_absorber": not quantity.atoms or bool(absorbers & set(quantity.atoms)),
+            }
+        )
     table = pd.DataFrame(rows, columns=["quantity", "unit", "start", "refined", "sigma", "status", "at_absorber"])
     return table.sort_values(["at_absorber", "unit"], ascending=False, kind="stable", ignore_index=True)

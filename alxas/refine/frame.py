@@ -3,6 +3,7 @@
 A state is (N + 3, 3): N positions in the unstrained cell, then the strain tensor. Arrays of states lead with the chain.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -59,7 +60,7 @@ class Frame:
         forwards = (first < second) | ((first == second) & (images @ [1e4, 1e2, 1] > 0))
         return Links(first, second, images)[forwards]
 
-    def between(self, pairs: list[tuple[int, int]]) -> Links:
+    def between(self, pairs: Sequence[Sequence[int]]) -> Links:
         """Links for pairs of atoms, to the nearest image."""
         first, second = np.array(pairs, int).reshape(-1, 2).T
         apart = self.atoms.positions[second] - self.atoms.positions[first]

@@ -60,8 +60,8 @@ class EdgeResult:
         limit = WORST_DIFFERENCE_R_FACTOR if self.fit.difference else WORST_R_FACTOR
         if self.r_after * (1 - self.residual_over_noise**-2) > limit or not self.scale > 0:
             return (
-                f"at the {self.measurement.absorber} edge FEFF's best fit has an R-factor of {self.r_after:.3f}, over the "
-                f"limit of {limit:g}, and its residual is {self.residual_over_noise:.0f} times the noise"
+                f"at the {self.measurement.absorber} edge FEFF's best fit has an R-factor of {self.r_after:.3f}, over "
+                f"the limit of {limit:g}, and its residual is {self.residual_over_noise:.0f} times the noise"
             )
         return None
 

@@ -26,7 +26,7 @@ _ATOM_LINE = re.compile(r"\s*[A-Za-z]{1,2}\d*(?:\s+[-+]?\d*\.\d+\S*){3}")
 def read_xyz(path: Path) -> Iterator[Atoms | ValueError]:
     """Each frame, or what is wrong with it. Keys of the comment line arrive in `info`, as text."""
     with io.TextIOWrapper(open_binary(path, "rb"), encoding="utf-8-sig", errors="replace") as file:
-        count, lines = None, []
+        count, lines = None, list[str]()
         for line in file:
             # The line after the count is a comment whatever it holds; elsewhere a lone integer opens a frame.
             if (count is None or lines) and len(line) < 24 and (opening := _COUNT.fullmatch(line)):

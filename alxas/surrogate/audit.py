@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -31,14 +32,12 @@ def suspects(
     """Labels whose error is `factor` times both their σ and the typical error, the worst first."""
     molecules = molecule_ids(labels)
     fold_of = rng.permutation(molecules.max() + 1)[molecules] % folds
-    judged = []
+    judged: list[Suspect] = []
     with progress.bar("folds", folds) as advance:
         for fold in range(folds):
             model = untrained()
-            model.fit([labels[row] for row in np.flatnonzero(fold_of != fold)], rng, progress)
-            if left_out := [
-                labels[row] for row in np.flatnonzero(fold_of == fold) if not model.refusal(labels[row].site)
-            ]:
+            model.fit(list(compress(labels, fold_of != fold)), rng, progress)
+            if left_out := [label for label in compress(labels, fold_of == fold) if not model.refusal(label.site)]:
                 comparison = Comparison.of(model, left_out)
                 judged += map(Suspect, left_out, comparison.errors.tolist(), comparison.prediction.uncertainty.tolist())
             advance(1)

@@ -13,7 +13,7 @@ from alxas.surrogate.protocol import Prediction
 
 def evaluate(models: Sequence[Model[Any]], labels: Sequence[Label], progress: Progress = SILENT) -> dict[str, float]:
     """Every metric on the sites that the models accept, and the main ones on molecular spectra too."""
-    comparisons, molecular, refused = {}, [], 0
+    comparisons, molecular, refused = {}, list[Comparison](), 0
     for model in models:
         own = [label for label in labels if label.site.absorber == model.absorber]
         theories = {model.domain.theory, *(label.theory for label in own[:1])} - {UNSTATED}
@@ -36,9 +36,10 @@ def evaluate(models: Sequence[Model[Any]], labels: Sequence[Label], progress: Pr
                 advance(len(parts[-1].mu))
         comparisons[model.absorber] = Comparison(Prediction.joined(parts), spectra_on(usable, model.energy))
         molecular += filter(None, [comparisons[model.absorber].molecular(usable)])
-    table = {"sites": sum(len(one.truth) for one in comparisons.values()), "refused": refused} | scores_by_species(
-        comparisons
-    )
+    table: dict[str, float] = {
+        "sites": sum(len(one.truth) for one in comparisons.values()),
+        "refused": refused,
+    } | scores_by_species(comparisons)
     if molecules := sum(len(one.truth) for one in molecular):
         table["molecules"] = molecules
         for name in ("mae", "log_error", "coverage"):

@@ -41,11 +41,19 @@ def save_model(model: Model[Any], folder: str | Path) -> None:
     weights = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
     name = f"weights-{_digest(weights)}.safetensors"
     description = {
-        "alxas_model": FORMAT_VERSION, "recipe": model.recipe, "absorber": model.absorber, "weights": name,
-        "settings": model.settings.model_dump(mode="json"), "theory": {"recipe": domain.theory.recipe, "engine": domain.theory.engine},
-        "labels": domain.labels, "elements": sorted(domain.elements), "periodic": sorted(domain.periodic),
-        "calibration": asdict(model.calibration), "values": values, "energy": domain.energy.tolist(),
-    }  # fmt: skip
+        "alxas_model": FORMAT_VERSION,
+        "recipe": model.recipe,
+        "absorber": model.absorber,
+        "weights": name,
+        "settings": model.settings.model_dump(mode="json"),
+        "theory": {"recipe": domain.theory.recipe, "engine": domain.theory.engine},
+        "labels": domain.labels,
+        "elements": sorted(domain.elements),
+        "periodic": sorted(domain.periodic),
+        "calibration": asdict(model.calibration),
+        "values": values,
+        "energy": domain.energy.tolist(),
+    }
     with replacing(folder / name) as draft:
         draft.write_bytes(weights)
     write_text(folder / _DESCRIPTION, json.dumps(description) + "\n")
@@ -67,9 +75,12 @@ def load_model(source: str | Path = "scattering", absorber: str | None = None, d
             raise ValueError("its weights do not match their digest")
         model = new_model(description["recipe"], description["absorber"], description["settings"], device)
         model.trained_on = Domain(
-            Theory(**description["theory"]), np.array(description["energy"], float),
-            frozenset(description["elements"]), frozenset(description["periodic"]), description["labels"],
-        )  # fmt: skip
+            Theory(**description["theory"]),
+            np.array(description["energy"], float),
+            frozenset(description["elements"]),
+            frozenset(description["periodic"]),
+            description["labels"],
+        )
         model.calibration = Calibration(**description["calibration"])
         tensors = {name: tensor.to(model.device) for name, tensor in safetensors.torch.load(weights).items()}
         model.restore(tensors, description["values"])

@@ -97,9 +97,10 @@ class Ridge(DifferentiableModel[RidgeSettings]):
         pairs = self.settings.features // 2
         frequencies = rng.normal(size=(descriptors.shape[1], pairs))
         arrays = {
-            "centre": descriptors.mean(axis=0), "mean": spectra_on(sample, self.energy).mean(axis=0),
+            "centre": descriptors.mean(axis=0),
+            "mean": spectra_on(sample, self.energy).mean(axis=0),
             "frequencies": frequencies / (typical * self.settings.length_scale),
-        }  # fmt: skip
+        }
         self.tensors = {
             name: torch.tensor(array, dtype=torch.float32, device=self.device) for name, array in arrays.items()
         }
@@ -109,7 +110,10 @@ class Ridge(DifferentiableModel[RidgeSettings]):
 
     def _solve(self, labels: Sequence[Label], rng: np.random.Generator) -> HeldOut:
         """In the eigenvectors of the covariance and of the loss, every penalty costs only a division."""
-        weight, slope = self.settings.derivative_weight, np.gradient(np.eye(len(self.energy)), self.energy, axis=0)
+        weight, slope = (
+            self.settings.derivative_weight,
+            np.array(np.gradient(np.eye(len(self.energy)), self.energy, axis=0)),
+        )
         loss = torch.tensor((1 - weight) * np.eye(len(slope)) + weight * slope.T @ slope, device=self.device)
         emphasis, modes = torch.linalg.eigh(loss)
         variances, projection = self._variances.clamp(min=0), self._directions.T @ self._projection @ modes

@@ -13,7 +13,8 @@ from typing import TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
-Piece, Answer = TypeVar("Piece"), TypeVar("Answer")
+Piece = TypeVar("Piece")
+Answer = TypeVar("Answer")
 _NAME = "alxas-core"
 
 

@@ -74,10 +74,14 @@ def tune(
     for model in front[row["trial"]]:
         save_model(model, folder / "model" / (model.absorber if len(search.absorbers) > 1 else ""))
     best = {
-        "trial": row["trial"], "recipe": search.recipe, "settings": model.settings.model_dump(mode="json"),
+        "trial": row["trial"],
+        "recipe": search.recipe,
+        "settings": model.settings.model_dump(mode="json"),
         "selection": list(search.selection),
-        "metrics": {key: value if np.isfinite(value) else None for key, value in row.items() if key.startswith(tuple(names))},
-    }  # fmt: skip
+        "metrics": {
+            key: value if np.isfinite(value) else None for key, value in row.items() if key.startswith(tuple(names))
+        },
+    }
     write_text(folder / "best.json", json.dumps(best, indent=1) + "\n")
     return best
 

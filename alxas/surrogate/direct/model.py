@@ -15,6 +15,7 @@ from alxas.surrogate.batch import Batch, joined
 from alxas.surrogate.direct.network import DirectSettings, Inputs, Network
 from alxas.surrogate.direct.training import default_steps, train_network
 from alxas.surrogate.model import MOST_CALIBRATED, DifferentiableModel, HeldOut, each_result
+from alxas.surrogate.threads import across_cores
 
 
 class Direct(DifferentiableModel[DirectSettings]):
@@ -64,7 +65,11 @@ class Direct(DifferentiableModel[DirectSettings]):
             tasks = [
                 (one.cpu(), batch, spectra, settings, steps, int(rng.integers(2**62)), *here) for one in self.networks
             ]
-            self.networks = [one.to(self.device) for one in each_result(self.dispatch, train_network, tasks)]
+            if self.dispatch is None and len(tasks) >= torch.get_num_threads():
+                trained = across_cores(lambda task: train_network(*task), tasks, self.device)
+            else:
+                trained = each_result(self.dispatch, train_network, tasks)
+            self.networks = [one.to(self.device) for one in trained]
         return HeldOut(valid, *self._raw([label.site for label in valid]))
 
     def _new_network(self, spectra: Tensor, rng: np.random.Generator) -> Network:

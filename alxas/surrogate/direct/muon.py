@@ -1,4 +1,4 @@
-"""Momentum with orthogonalised updates (Jordan et al. 2024), which trains these networks several times faster than Adam.
+"""Momentum with orthogonalised updates (Jordan et al. 2024), which suits these small networks.
 
 PyTorch's own works in bfloat16, which most CPUs only emulate.
 """

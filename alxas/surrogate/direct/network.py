@@ -14,6 +14,7 @@ from alxas.surrogate.geometry import Geometry, element_properties
 SHELLS, L_MAX = 24, 3
 _KINDS, _HIDDEN, _MOMENTS, _PARTNERS = 12, 64, 16, 8
 _BOND_SHELLS, _BOND_KINDS = 3, 8
+_NEAREST_WITHIN = 0.02  # Å
 
 
 class DirectSettings(Settings):
@@ -23,7 +24,7 @@ class DirectSettings(Settings):
     """Atoms beyond this many Å are not seen."""
     steps: int | None = Field(None, ge=1)
     """Gradient steps per member. By default they follow from the number of labels."""
-    batch_size: int = Field(32, ge=1)
+    batch_size: int = Field(64, ge=1)
     learning_rate: float = Field(0.02, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     derivative_weight: float = Field(0.3, ge=0, le=1)
@@ -36,6 +37,7 @@ class Inputs:
 
     geometry: Geometry
     bonds: Tensor  # (B, N × _BOND_SHELLS, N) how near each neighbour is to each other one
+    shares: Tensor  # (B, 1, N) each element's share of the neighbours, placed on its nearest atoms
 
     @classmethod
     def of(cls, batch: Batch, radius: float) -> "Inputs":
@@ -45,7 +47,14 @@ class Inputs:
         fade = (2 * geometry.weights * (geometry.distances / 2) ** 1.5).clamp(max=1)[:, None]
         near = (1 - squared / 3.4**2).clamp(min=0).square()
         steep = near.square()
-        return cls(geometry, (torch.stack([near, steep, steep.square()], dim=2) * fade[:, None]).flatten(1, 2))
+        bonds = (torch.stack([near, steep, steep.square()], dim=2) * fade[:, None]).flatten(1, 2)
+        # FEFF builds each element's potential around its nearest atom, so that atom matters more than the others.
+        alike, distances = geometry.numbers[:, None] == geometry.numbers[..., None], geometry.distances
+        rivals = (((distances[..., None] - distances[:, None]) / _NEAREST_WITHIN).clamp(-20, 20).exp() * alike).sum(
+            dim=-1
+        )
+        shares = (alike * fade).sum(dim=-1) / rivals * fade[:, 0] / (fade.sum(dim=-1) + 1)
+        return cls(geometry, bonds, shares[:, None])
 
 
 class Network(nn.Module):
@@ -62,7 +71,7 @@ class Network(nn.Module):
         self.quirks = nn.Parameter(torch.zeros(len(self.properties), _KINDS))
         self.neighbour = nn.Linear(SHELLS + _KINDS + _BOND_SHELLS * _BOND_KINDS, _HIDDEN)
         self.moments = nn.Linear(_HIDDEN, _MOMENTS)
-        features = SHELLS * _KINDS + _HIDDEN + L_MAX * _MOMENTS * _PARTNERS
+        features = SHELLS * _KINDS + 2 * _HIDDEN + L_MAX * _MOMENTS * _PARTNERS
         self.entry = nn.Linear(features, width)
         self.trunk = nn.ModuleList(nn.Linear(width, width) for _ in range(2))
         self.exit = nn.Linear(width, points + 1)
@@ -78,7 +87,7 @@ class Network(nn.Module):
         surroundings = (inputs.bonds @ kinds[..., :_BOND_KINDS]).view(*kinds.shape[:2], -1)
         neighbours = silu(self.neighbour(torch.cat([geometry.radial, kinds, surroundings], dim=-1)))
         moments = (self.moments(neighbours) * weights).mT @ geometry.angular[..., 1:]
-        features = [geometry.radial.mT @ (kinds * weights), weights.mT @ neighbours / 2]
+        features = [geometry.radial.mT @ (kinds * weights), weights.mT @ neighbours / 2, 4 * inputs.shares @ neighbours]
         features += [4 * part @ part[:, :_PARTNERS].mT for part in moments.split([3, 5, 7], dim=-1)]
         x = silu(self.entry(torch.cat([part.flatten(1) for part in features], dim=1)))
         for layer in self.trunk:

@@ -49,8 +49,9 @@ class Paper(Model[PaperSettings]):
             for array in (self.descriptor([label.site for label in part]), spectra_on(part, self.energy))
         )  # fmt: skip
         if not warm:
-            depths = sorted(rng.integers(*sorted(settings.layers), settings.members, endpoint=True), reverse=True)
-            widths = [sorted(rng.integers(*sorted(settings.widths), depth, endpoint=True).tolist()) for depth in depths]
+            depths = rng.integers(min(settings.layers), max(settings.layers) + 1, settings.members)
+            narrowest, widest = sorted(settings.widths)
+            widths = [sorted(rng.integers(narrowest, widest + 1, depth).tolist()) for depth in sorted(depths)[::-1]]
             self.stack = self._stack(widths, data[0].shape[1])
             self.stack.initialise(torch.Generator().manual_seed(int(rng.integers(2**62))))
         # A GPU is kept busy only by all members at once; on a CPU each should stop as soon as it is done.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from alxas.settings import Settings
@@ -12,9 +12,9 @@ from alxas.surrogate.paper.stack import Stack
 
 class PaperSettings(Settings):
     members: int = Field(30, ge=2, le=1000)
-    layers: tuple[int, int] = (4, 20)
+    layers: tuple[PositiveInt, PositiveInt] = (4, 20)
     """The range from which each member's depth is drawn."""
-    widths: tuple[int, int] = (160, 200)
+    widths: tuple[PositiveInt, PositiveInt] = (160, 200)
     proportion: float = Field(0.9, gt=0, le=1)
     """The share p of the training set that each member sees."""
     epochs: int = Field(2000, ge=1)

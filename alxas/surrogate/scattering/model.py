@@ -57,6 +57,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     members: Members
     layout: Layout
     tables: dict[str, Tensor]
+    _known: dict[str, tuple[Tensor, ...]]
 
     @property
     def radius(self) -> float:

@@ -79,7 +79,7 @@ def _distances(these: Tensor, numbers: Tensor, those: Tensor | None = None) -> T
 
 
 def _with_long_hydrogen_bonds(positions: Tensor, numbers: Tensor) -> Tensor:
-    """For its potentials FEFF stretches each X–H bond, at most to X's shortest other bond, and while X stays nearest."""
+    """For its potentials FEFF stretches each X–H bond: at most to X's shortest other bond, and X stays nearest."""
     distances = _distances(positions, numbers)
     bond, host = distances.min(dim=-1)
     shortest = distances.masked_fill((numbers == 1)[:, None], 1e2).min(dim=-1).values.gather(1, host)

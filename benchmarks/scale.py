@@ -1,0 +1,118 @@
+"""Time and memory at large sizes. python benchmarks/scale.py PART [COUNT]
+
+predict: a trajectory through the command line. dispatch: an oracle that only waits, through Parsl.
+select: one round on a large pool. train: the direct recipe on many labels.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import numpy as np
+import psutil
+from ase.build import molecule
+
+import alxas
+from alxas.structures.xyz import format_frame
+
+RNG = np.random.default_rng(0)
+
+
+def frames(count: int):
+    ethanol = molecule("CH3CH2OH")
+    return (alxas.distort(ethanol, 0.05, RNG) for _ in range(count))
+
+
+class Waiting:
+    """Returns a flat line after a worker has waited for a millisecond."""
+
+    theory, energy = alxas.Theory("waits", "benchmark"), np.linspace(528, 582, 107)
+
+    def __init__(self, workers) -> None:
+        self.workers, self.capacity = workers, workers.capacity
+
+    def submit(self, site):
+        future, label = Future(), alxas.Label(site, self.theory, self.energy, np.ones(107))
+        self.workers.submit(_wait).add_done_callback(lambda _: future.set_result(label))
+        return future
+
+
+def _wait() -> None:
+    import time
+
+    time.sleep(0.001)
+
+
+def predict(folder: Path, count: int = 1_000_000) -> None:
+    block = b"".join(format_frame(atoms, {}) for atoms in frames(1000))
+    (folder / "in.xyz").write_bytes(block * (count // 1000))
+    start = time.perf_counter()
+    command = [
+        sys.executable,
+        "-m",
+        "alxas",
+        "predict",
+        "in.xyz",
+        "--absorber",
+        "C",
+        "--model",
+        "direct",
+        "-o",
+        "out.extxyz",
+    ]
+    subprocess.run(command, cwd=folder, check=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    print(f"{count:,} frames: {time.perf_counter() - start:.0f} s, {peak:.2f} GB")
+
+
+def dispatch(folder: Path, count: int = 100_000) -> None:
+    with (
+        alxas.Workers() as workers,
+        alxas.Store(folder / "a.sqlite") as store,
+        alxas.Labeller(Waiting(workers), store) as labeller,
+    ):
+        for _ in range(4):
+            start = time.perf_counter()
+            labeller.submit(alxas.Site(atoms, 2) for atoms in frames(count // 4))
+            labeller.wait()
+            rate, memory = count / 4 / (time.perf_counter() - start), psutil.Process().memory_info().rss / 1e6
+            print(f"{labeller.tally.labels:,} labels: {rate:.0f} a second, {memory:.0f} MB", flush=True)
+
+
+def select(folder: Path, count: int = 1_000_000) -> None:
+    pool, start = alxas.Pool(lambda: (alxas.Site(atoms, 2) for atoms in frames(count))), time.perf_counter()
+    with alxas.Workers() as workers, alxas.RunFolder(folder) as run:
+        settings = alxas.LoopSettings(rounds=1)
+        alxas.Loop(
+            alxas.load_model("direct", "O"), alxas.Feff(workers), pool, run, settings, known=alxas.shipped_labels()
+        ).run()
+    print(
+        f"a round on {count:,} candidates, FEFF and retraining included: {time.perf_counter() - start:.0f} s, "
+        f"{_peak():.2f} GB"
+    )
+
+
+def train(folder: Path, count: int = 800_000) -> None:
+    """Copies of the shipped labels, each with arrays of its own. A few steps suffice: memory does not grow."""
+    known = alxas.shipped_labels(absorber="C")
+    copies = (known[row % len(known)] for row in range(count))
+    labels = [
+        alxas.Label(alxas.Site(one.site.atoms.copy(), one.site.index), one.theory, one.energy.copy(), one.mu.copy())
+        for one in copies
+    ]
+    start = time.perf_counter()
+    alxas.new_model("direct", "C", {"steps": 20}).fit(labels, RNG)
+    print(f"{count:,} labels: {time.perf_counter() - start:.0f} s to prepare, {_peak():.1f} GB")
+
+
+def _peak() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        globals()[sys.argv[1]](Path(name), *map(int, sys.argv[2:]))
