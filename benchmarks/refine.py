@@ -16,7 +16,6 @@ from plain import PlainEnsemble
 import alxas
 from alxas.refine import monte_carlo
 from alxas.refine.edges import ByAbsorber
-from alxas.refine.findings import quantities
 from alxas.refine.search import Search
 from alxas.structures.qm9 import qm9_molecules
 
@@ -53,7 +52,7 @@ def recovery(cases, oracle) -> None:
             runs = folder.store.runs()
         table = result.findings.copy()
         truth = np.vstack([hidden.positions, np.zeros((3, 3))])[None]
-        true_values = {one.name: one.of(truth)[0] for one in quantities(refiner.frame)}
+        true_values = {one.name: one.of(truth)[0] for one in refiner.quantities}
         table["error"] = table["refined"] - table["quantity"].map(true_values)
         table["start_error"] = table["start"] - table["quantity"].map(true_values)
         table["target"] = table["at_absorber"] & (table["unit"] == "Å") & ~table["quantity"].str.contains("H")

@@ -7,13 +7,14 @@ from conftest import GRID, THEORY, stand_in_label, waters
 
 import alxas
 from alxas.dataset.curves import Curves
+from alxas.dataset.splits import lasting_split
 from alxas.structures.qm9 import is_reserved
 
 
 def test_a_label_is_kept_once_and_replaces_a_failure(tmp_path):
     label = stand_in_label(waters(1)[0])
     with alxas.Store(tmp_path / "a.sqlite") as store:
-        assert store.add([alxas.Failure(label.site, THEORY, "time-out", lasting=False), label]) == 2
+        assert store.add([alxas.Failure(label.site, THEORY, "time-out", lasting=False), label]) == 1
         assert store.add([replace(label, mu=label.mu + 1), alxas.Failure(label.site, THEORY, "late")]) == 0
         np.testing.assert_array_equal(store.find(label.site, THEORY).mu, label.mu)
         assert store.failures() == []
@@ -99,3 +100,8 @@ def test_the_shipped_labels_respect_the_reserved_molecules(library):
     assert all(
         is_reserved(int(label.site.name[4:])) for part in ("test", "distortion") for label in alxas.shipped_labels(part)
     )
+
+
+def test_more_labels_never_move_a_trained_one_into_validation(library):
+    trained = lasting_split(library[:300], 0.2)[0]
+    assert not set(trained) & set(lasting_split(library, 0.1)[1])

@@ -173,10 +173,8 @@ def test_a_dead_interchange_is_no_hang(bench):
     driver = bench.label(file="pool.xyz")
     wait_for(bench.keys)
     next(
-        one
-        for one in bench.processes()
-        if "interchange" in " ".join(one.cmdline()) and "lifeline" not in " ".join(one.cmdline())
-    ).kill()
+        one for one in bench.processes() if "executors.high_throughput.interchange" in " ".join(one.cmdline())
+    ).children()[0].kill()
     assert "interchange" in bench.finish(driver, 1)
 
 

@@ -86,3 +86,21 @@ def test_the_reservoir_is_uniform():
     for item in range(20_000):
         reservoir.offer(item)
     assert np.histogram(reservoir.kept, 4, (0, 20_000))[0] == pytest.approx([125] * 4, abs=35)
+
+
+def test_known_labels_are_not_asked_for_again_and_other_absorbers_do_not_count(tmp_path):
+    pool, oracle = waters(30), StandIn()
+    hydrogens = [stand_in_label(alxas.Site(site.atoms, 1)) for site in pool]
+    for name, known, asked in (("own", [stand_in_label(site) for site in pool[:20]], 10), ("other", hydrogens, 40)):
+        with alxas.RunFolder(tmp_path / name) as folder:
+            model, settings = alxas.new_model("ridge", "O", {"features": 64}), alxas.LoopSettings(threshold=0)
+            alxas.Loop(model, oracle, alxas.Pool(pool), folder, settings, known=known).run()
+        assert len(oracle.asked) == asked
+
+
+def test_a_run_with_many_time_outs_resumes(tmp_path):
+    def slow(site):
+        return alxas.Failure(site, StandIn.theory, "time", lasting=False) if site.key[0] < "5" else stand_in_label(site)
+
+    first = run(tmp_path, StandIn(slow), threshold=0, budget=64)
+    assert len(run(tmp_path, StandIn(slow), threshold=0, budget=64).labels) == len(first.labels) < 52

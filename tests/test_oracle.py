@@ -103,7 +103,7 @@ def test_run_folders_are_imported_with_their_own_theory(tmp_path):
             (tmp_path / name / file).write_text(text)
     label, failure = read_run_folders(tmp_path)
     assert (label.site.absorber, label.site.index, label.mu[2]) == ("C", 1, 29)
-    assert label.theory == alxas.Theory("EDGE K; XANES 4; own angular momenta", "FEFF 9.7.1")
+    assert label.theory == alxas.Theory("EDGE K; XANES 4 | own angular momenta", "FEFF 9.7.1")
     assert "Convergence" in failure.reason
 
 

@@ -134,3 +134,9 @@ def test_the_gpu_agrees_with_the_cpu(model, data, tmp_path):
     np.testing.assert_allclose(
         *(alxas.load_model(tmp_path, device=name).predict(sites).mu for name in ("cpu", "cuda")), atol=5e-3
     )
+
+
+def test_one_geometry_is_too_few_for_an_error_bar(model, library):
+    labels = [label for label in library if label.site.absorber == "O"][:1] * 5
+    with pytest.raises(alxas.AlxasError, match="different geometries"):
+        type(model)("O").fit(labels, np.random.default_rng(0))

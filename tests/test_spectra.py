@@ -41,6 +41,7 @@ FILES = {
     "xdi": table(
         "# XDI/1.0\n# Column.1: energy eV\n# Column.2: i0\n# Column.3: itrans\n#----\n", ENERGY, I0, I0 * np.exp(-MU)
     ),
+    "ratio": table("energy,I0,If/I0\n", ENERGY, I0, MU, separator=","),
     "hitchcock": table("* E (eV)     Raw data     Osc. Str. per atom (E-2)\n*------\n", ENERGY, I0, MU),
     "athena export": table("# Column.1: energy eV\n# Column.2: nbkg\n#  e  norm  flat\n", ENERGY, MU, I0),
     "xmu.dat": table("#  omega    e    k    mu    mu0     chi     @#\n", ENERGY, I0, I0, MU, I0, I0),
@@ -76,6 +77,12 @@ def test_a_broken_row_does_not_silently_halve_the_data(tmp_path, row):
     lines[row] = "beam lost"
     with pytest.raises(alxas.AlxasError, match=f"line {row + 1} "):
         read(tmp_path, "\n".join(lines))
+
+
+def test_two_scans_are_not_merged_and_empty_columns_keep_their_number(tmp_path):
+    with pytest.raises(alxas.AlxasError, match="second scan"):
+        read(tmp_path, FILES["bare"] + "#S 2\n" + FILES["bare"])
+    np.testing.assert_allclose(read(tmp_path, table("", ENERGY, MU, I0, separator=",,"), "3").mu, MU)
 
 
 def test_normalisation_and_noise():

@@ -105,6 +105,12 @@ def test_molecules_without_hydrogen_pass(name):
     assert fault_in(molecule(name)) is None
 
 
+def test_a_cif_converted_by_ase(tmp_path):
+    bulk("Cu", cubic=True).write(tmp_path / "a.cif")
+    ase.io.read(tmp_path / "a.cif").write(tmp_path / "a.extxyz")
+    assert len(next(alxas.read_structures(tmp_path / "a.extxyz"))) == 4
+
+
 def test_a_frame_without_the_absorber_is_named(tmp_path):
     (tmp_path / "water.xyz").write_text(WATER)
     with pytest.raises(alxas.AlxasError, match="frame 0: H2O has no C atom"):

@@ -26,7 +26,7 @@ from alxas.structures.clusters import cluster_around
 from alxas.structures.sites import Site
 from alxas.surrogate.model import Model
 from alxas.surrogate.model_files import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
-from alxas.surrogate.protocol import FEWEST_LABELS
+from alxas.surrogate.protocol import enough_to_fit
 from alxas.surrogate.recipes import recipe_named
 from alxas.surrogate.scattering.model import MOST_SCATTERERS
 
@@ -47,6 +47,8 @@ class Context:
         self.campaign, self.feff, self.workers, self.progress = campaign, feff, feff.workers, progress
         small = len(cluster_around(like, feff.template.radius("FMS")).numbers) <= MOST_SCATTERERS
         solvable = small and feff.template.edge == "K" and not like.atoms.pbc.any()
+        # Whether another FEFF leaves its phase shifts is not known before it has run.
+        solvable &= not campaign.feff.command and not feff.template.radius("RPATH") > 1.5
         self.recipe = campaign.recipe or ("scattering" if solvable else "ridge")
         self.known = self._starting_labels()
 
@@ -99,7 +101,7 @@ class Context:
     def starting_model(self, absorber: str | None = None) -> Model[Any]:
         """The shipped model where it applies; else one trained on the starting labels; else an untrained one."""
         model = self.new_model(absorber)
-        if sum(label.site.absorber == model.absorber for label in self.known) < FEWEST_LABELS:
+        if not enough_to_fit(self.known, model.absorber):
             return model
         shipped = (
             self.campaign.start == "shipped" and self.recipe in SHIPPED_RECIPES and model.absorber in SHIPPED_ABSORBERS

@@ -11,7 +11,7 @@ from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
 from alxas.report.content import Curve, Figure, Report, Section, Table
 from alxas.surrogate.metrics import Comparison, scores, whole_structures
-from alxas.surrogate.protocol import FEWEST_LABELS
+from alxas.surrogate.protocol import enough_to_fit
 
 PAPER_CARBON = {5: (437, 0.09), 8: (102_253, 0.03)}
 """By the most heavy atoms in training: the paper's sites and molecular error."""
@@ -37,7 +37,7 @@ class GeneralizationExperiment:
         rows, paper = [], PAPER_CARBON if absorber == "C" else {}
         for size in sorted(self.settings.train_sizes):
             train = [label for label in labels if _heavy_atoms(label) <= size]
-            if len(self.data.own(train)) < FEWEST_LABELS:
+            if not enough_to_fit(train, absorber):
                 continue
             model = context.trained(f"up-to-{size}", train)
             test = [large[row] for molecule in molecules for row in molecule if model.refusal(large[row].site) is None]
@@ -54,7 +54,8 @@ class GeneralizationExperiment:
                 )
         if not rows:
             raise AlxasError(
-                "The labels hold too few small molecules, or no fully labelled large one. Raise qm9_molecules."
+                "The labels hold too few small molecules, or no fully labelled large one. Raise qm9_molecules, in a "
+                "new output folder."
             )
         first, last = rows[0], rows[-1]
         report = Report(
@@ -106,5 +107,5 @@ class GeneralizationExperiment:
             ),
             add_parity(outcome, comparison, context.rng(1), "figure 12"),
         ]
-        add_costs(outcome, context, None)
+        add_costs(outcome, context, None, theory=train[0].theory)
         return outcome

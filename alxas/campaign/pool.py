@@ -26,6 +26,7 @@ class StructurePool:
     def __init__(self, sources: list[str], campaign: Campaign, progress: Progress) -> None:
         self.sources, self.campaign, self.progress = sources, campaign, progress
         self.skipped: dict[str, None] = {}
+        self.unanswered = 0
         if (first := next(self(), None)) is None:
             raise AlxasError(next(iter(self.skipped)))
         self.like = first
@@ -45,9 +46,10 @@ class StructurePool:
         if not (model.trained_on or loop.labels):
             raise AlxasError("There is neither a model for these structures nor a label of them. Raise loop.budget.")
         energy = model.energy if model.trained_on else grid_for(model.absorber, [label.energy for label in loop.labels])
+        known = {label.site.key: label for label in context.known}
         with context.progress.bar("final spectra") as advance:
             for batch in in_batches(self(), 256):
-                labels = [context.folder.store.find(site, theory) for site in batch]
+                labels = [known.get(site.key) or context.folder.store.find(site, theory) for site in batch]
                 computed = np.array([isinstance(label, Label) for label in labels])
                 mu, sigma = np.full((len(batch), len(energy)), np.nan), np.zeros((len(batch), len(energy)))
                 if rows := [row for row, site in enumerate(batch) if not computed[row] and model.refusal(site) is None]:
@@ -62,6 +64,7 @@ class StructurePool:
                     if np.isfinite(mu[part]).all():
                         yield sites, prediction[part], computed[part]
                     else:
+                        self.unanswered += 1
                         self.skip(
                             f"{sites[0].atoms.info['origin']}: the model cannot predict it, and FEFF failed or the "
                             "budget ran out."
@@ -70,6 +73,7 @@ class StructurePool:
 
     def add_skipped(self, outcome: Outcome) -> None:
         outcome.summary["skipped"] = len(self.skipped)
+        outcome.report.warning |= bool(self.unanswered)
         if self.skipped:
             outcome.tables["skipped"] = pd.DataFrame({"reason": list(self.skipped)})
             outcome.report.answer += f" {len(self.skipped):,} structures were skipped; the reasons are below."

@@ -32,11 +32,12 @@ class LabelledData:
         """With the further QM9 molecules labelled, if any were asked for."""
         if not self.settings.qm9_molecules:
             return self.labels
+        if self.labels[0].theory != context.feff.theory:
+            raise AlxasError("qm9_molecules: new labels would be by another recipe or engine than the dataset's.")
         molecules = [atoms for atoms in qm9_molecules() if self.absorber in atoms.symbols]
         chosen = context.rng(2).permutation(len(molecules))[: self.settings.qm9_molecules]
         new = context.label(site for row in chosen for site in sites_of(molecules[row], self.absorber))
-        same_theory = [label for label in self.labels if label.theory == context.feff.theory]
-        return list({label.site.key: label for label in (*same_theory, *new)}.values())
+        return list({label.site.key: label for label in (*self.labels, *new)}.values())
 
     def how_it_differs(self, train: Sequence[Label]) -> str:
         ours = f"{len(self.own(train)):,} {self.absorber} sites"

@@ -16,7 +16,7 @@ from alxas.report.content import Curve, Figure, Report, Section, Table
 from alxas.surrogate.descriptors import PAPER_ELEMENTS, Acsf, Environment
 from alxas.surrogate.metrics import Comparison, scores
 from alxas.surrogate.model import Model
-from alxas.surrogate.protocol import FEWEST_LABELS
+from alxas.surrogate.protocol import enough_to_fit
 
 PAPER = {
     "log₁₀ error of the ensemble (eq. 10a)": {"C": -1.45, "N": -1.40, "O": -1.55},
@@ -40,7 +40,9 @@ class RandomExperiment:
         train, test = split(self.data.gathered(context), self.settings.test_share, context.rng(3))
         model = context.trained("all", train)
         if not (test := [label for label in test if model.refusal(label.site) is None]):
-            raise AlxasError(f"No {absorber} label was left to test on. Raise random.test_share.")
+            raise AlxasError(
+                f"No {absorber} label was left to test on. Raise random.test_share, in a new output folder."
+            )
         comparison = Comparison.of(model, test)
         summary: dict[str, Any] = scores(comparison)
         report = Report(
@@ -75,7 +77,7 @@ class RandomExperiment:
             self._proportions(outcome, context, train, test),
             components,
         ]
-        add_costs(outcome, context, None)
+        add_costs(outcome, context, None, theory=train[0].theory)
         return outcome
 
     def _errors(self, outcome: Outcome, model: Model[Any], comparison: Comparison, test: list[Label]) -> Section:
@@ -116,7 +118,7 @@ class RandomExperiment:
                 if context.recipe == "paper"
                 else (split(train, share, context.rng(4))[1], {})
             )
-            if len(self.data.own(some)) >= FEWEST_LABELS:
+            if enough_to_fit(some, self.data.absorber):
                 model = context.trained(f"p{share:g}", some, None, **changes)
                 if usable := [label for label in test if model.refusal(label.site) is None]:
                     rows.append({"p": share} | scores(Comparison.of(model, usable), ["log_error", "log_sigma"]))

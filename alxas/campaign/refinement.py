@@ -15,7 +15,6 @@ from alxas.errors import AlxasError
 from alxas.files import write_text
 from alxas.progress import Progress
 from alxas.refine.edges import Measurement
-from alxas.refine.findings import quantities
 from alxas.refine.refinement import EdgeResult, Refinement, Refiner
 from alxas.refine.restraints import EnergyPrior
 from alxas.refine.settings import Target
@@ -50,7 +49,7 @@ class RefineExperiment:
         extra: dict[str, Any] = {}
         if reference := target.reference:
             extra = {"fraction": reference.fraction, "is_difference": reference.is_difference}
-            extra["reference"] = read_spectrum(reference.spectrum, target.column)
+            extra["reference"] = read_spectrum(reference.spectrum, reference.column or target.column)
             extra["reference_structure"] = reference.structure and self._structure(reference.structure)
         absorber = element(target.absorber or self.campaign.absorber)
         return Measurement(
@@ -115,7 +114,7 @@ class RefineExperiment:
 
     def _geometry_section(self, outcome: Outcome, result: Refinement) -> Section:
         shown = set(result.findings.query("at_absorber and unit == 'Å' and status != 'held'")["quantity"][:4])
-        samples = {one.name: one.of(result.states) for one in quantities(self.refiner.frame) if one.name in shown}
+        samples = {one.name: one.of(result.states) for one in self.refiner.quantities if one.name in shown}
         section = Section(
             title="Distances and angles",
             text=[

@@ -21,7 +21,7 @@ from alxas.loop.run_folder import SUMMARY, RunFolder
 from alxas.oracle.feff import Feff
 from alxas.oracle.workers import Workers
 from alxas.progress import SILENT, Progress
-from alxas.report.page import PAGE, write_report
+from alxas.report.page import write_report
 from alxas.structures.sites import Site
 from alxas.surrogate.model import choose_device
 
@@ -37,6 +37,10 @@ class Experiment(Protocol):
     def run(self, context: Context) -> Outcome: ...
 
 
+_RESULTS = (
+    SUMMARY, "report.html", "report.json", "tables/*.csv", "figures/[0-9][0-9]-*.pdf", "spectra.csv", "sites.extxyz",
+    "average.csv", "refined.xyz", "samples.extxyz",
+)  # fmt: skip
 _EXPERIMENTS: dict[str, Callable[[Campaign, Progress], Experiment]] = {
     "distortion": DistortionExperiment, "random": RandomExperiment, "generalization": GeneralizationExperiment,
     "screening": ScreeningExperiment, "trajectory": TrajectoryExperiment, "refine": RefineExperiment,
@@ -55,8 +59,9 @@ def run_campaign(
     with RunFolder(out, campaign.fixed() | context.fixed()) as context.folder, workers:
         path = context.folder.path
         # An earlier result must not pass for this one's, should this run stop short.
-        for name in (SUMMARY, PAGE):
-            (path / name).unlink(missing_ok=True)
+        for pattern in _RESULTS:
+            for old in path.glob(pattern):
+                old.unlink()
         write_text(path / "settings.yaml", _as_yaml(campaign))
         outcome = experiment.run(context)
         write_report(path, outcome.report, outcome.tables)

@@ -1,5 +1,6 @@
 """A campaign file: every setting, typed."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -19,7 +20,17 @@ from alxas.surrogate.recipes import Recipe
 from alxas.surrogate.ridge import RidgeSettings
 from alxas.surrogate.scattering.model import ScatteringSettings
 
-_PATH_KEYS = {"structures", "structure", "spectrum", "template", "dataset", "start", "command"}
+_PATH_KEYS = {
+    "structures",
+    "structure",
+    "spectrum",
+    "template",
+    "dataset",
+    "start",
+    "command",
+    "scratch",
+    "shared_folder",
+}
 
 
 def _element(text: str) -> str:
@@ -122,6 +133,7 @@ class Campaign(Settings):
         """What a run cannot change when it resumes, by dotted key."""
         content = self.model_dump(mode="json", exclude={"loop", "resources", "device", "feff", "model", "as_is"})
         content |= {f"model.{name}": one for name, one in self.model.model_dump(mode="json").items()}
+        content = _with_file_names(content)
         flat = {key: value for key, value in content.items() if not isinstance(value, dict)}
         sections = {key: value for key, value in content.items() if isinstance(value, dict)}
         return flat | {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
@@ -147,6 +159,15 @@ def load_campaign(
     return Campaign.checked(anchored(content, Path()), str(source or "settings"))
 
 
+def _with_file_names(content: Any, key: str = "") -> Any:
+    """With each path cut to its last part, so that a project can move."""
+    if isinstance(content, dict):
+        return {name: _with_file_names(value, name) for name, value in content.items()}
+    if isinstance(content, list):
+        return [_with_file_names(value, key) for value in content]
+    return Path(content).name if key in _PATH_KEYS and isinstance(content, str) and content[:1] == "/" else content
+
+
 def anchored(content: Any, folder: Path, key: str = "") -> Any:
     """With the paths of files that exist in the folder made absolute."""
     if isinstance(content, dict):
@@ -155,6 +176,8 @@ def anchored(content: Any, folder: Path, key: str = "") -> Any:
         return [anchored(value, folder, key) for value in content]
     if key in _PATH_KEYS and isinstance(content, str) and content not in ("shipped", "nothing") and len(content) < 250:
         path = folder / Path(content).expanduser()
-        if path.is_file() or (path.is_dir() and key == "structures"):
+        if path.is_file() or (path.is_dir() and key in ("structures", "scratch", "shared_folder")):
             return str(path.resolve())
+        if key == "command" and not set(content) & set("'\"\\"):
+            return shlex.join(anchored(word, folder, "template") for word in content.split())
     return content

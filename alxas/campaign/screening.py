@@ -46,7 +46,7 @@ class ScreeningExperiment:
         table = pd.DataFrame(rows, columns=["name", "sites", "source", "largest_sigma", "within_tolerance"])
         over, predicted = int((~table["within_tolerance"]).sum()), int((table["source"] == "predicted").sum())
         verdict = (
-            f"{over:,} are still over it: raise loop.budget or loop.rounds and run again."
+            f"{over:,} are still over it: FEFF failed on them, or the loop stopped short. See below."
             if over
             else "All are within it."
         )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from alxas.campaign.context import Context, Outcome
+from alxas.dataset.labels import Theory
 from alxas.loop.history import STOP_REASONS, History
 from alxas.report.content import Curve, Figure, Section, Table
 from alxas.surrogate.metrics import Comparison
@@ -86,7 +87,13 @@ def add_parity(outcome: Outcome, comparison: Comparison, rng: np.random.Generato
     )
 
 
-def add_costs(outcome: Outcome, context: Context, history: History | None, without_model: int | None = None) -> None:
+def add_costs(
+    outcome: Outcome,
+    context: Context,
+    history: History | None,
+    without_model: int | None = None,
+    theory: Theory | None = None,
+) -> None:
     """FEFF runs spent and saved, the loop's rounds and audits, and failures."""
     runs, failures = context.folder.store.runs(), context.folder.store.failures()
     outcome.summary |= {"feff_runs": runs, "failures": len(failures)}
@@ -120,7 +127,7 @@ def add_costs(outcome: Outcome, context: Context, history: History | None, witho
         )
     else:
         section.text[0] += " None failed." * bool(runs)
-    theory = context.feff.theory
+    theory = theory or context.feff.theory
     section.text.append(f"Model: {context.recipe}. Engine: {theory.engine}. Cards: {theory.recipe}.")
     outcome.report.sections.append(section)
 

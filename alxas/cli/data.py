@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from alxas.cli import options
+from alxas.errors import AlxasError
 
 app = options.group("Import, export, describe and audit labels.")
 
@@ -37,7 +38,7 @@ def import_(
                     advance(len(batch))
                     batch = list(islice(results, 1000))
         skips.close(read > 0)
-    print(f"Added {added:,} to {dataset}; {read - added:,} were there already.")
+    print(f"Added {added:,} labels to {dataset}, of {read:,} results read.")
     info(dataset)
 
 
@@ -108,6 +109,8 @@ def audit(
     from alxas.surrogate.audit import suspects
     from alxas.surrogate.recipes import new_model
 
+    if rerun and rerun.exists():
+        raise AlxasError(f"{rerun} exists already, and its labels would not be computed again. Name a new store.")
     labels = read_labels(dataset, absorber, theory)
     name = recipe or ("scattering" if all(label.packed_curves for label in labels) else "ridge")
     with Progress.on_terminal() as progress:
@@ -121,7 +124,7 @@ def audit(
         notes = [""] * len(found)
         if rerun and found:
             with Workers() as workers, writable_store(rerun) as store:
-                cards = Template.parse(labels[0].theory.recipe.replace("; ", "\n"))
+                cards = Template.parse(labels[0].theory.recipe.partition(" | ")[0].replace("; ", "\n"))
                 oracle = Feff(
                     workers,
                     FeffSettings(command=feff_command),

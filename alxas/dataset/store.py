@@ -73,12 +73,13 @@ class Store:
             self._connection.close()
 
     def add(self, results: Iterable[Result], *, imported: bool = False) -> int:
-        """Commits the results and returns how many were new. A label is never overwritten; a failure is."""
+        """Commits the results and returns how many new labels they hold. A label is never overwritten; a failure is."""
         with self._guarded(), self._connection as connection:
             added, theories = 0, set()
             for result in results:
                 theories.add(result.theory)
-                added += connection.execute(_INSERT, _row(replace(result, runs=0) if imported else result)).rowcount
+                row = _row(replace(result, runs=0) if imported else result)
+                added += connection.execute(_INSERT, row).rowcount * isinstance(result, Label)
             rows = [(theory.id, theory.recipe, theory.engine) for theory in theories]
             connection.executemany("INSERT OR IGNORE INTO theories VALUES (?, ?, ?)", rows)
             return added

@@ -22,12 +22,12 @@ from alxas.oracle.labeller import Labeller, all_failed
 from alxas.oracle.protocol import Oracle
 from alxas.oracle.resources import usable_cores
 from alxas.progress import SILENT, Progress
-from alxas.structures.clusters import equivalent_groups
-from alxas.structures.sites import Site, sites_of
+from alxas.structures.clusters import equivalents_of
+from alxas.structures.sites import Site
 from alxas.surrogate.descriptors import Environment
 from alxas.surrogate.model import Model
 from alxas.surrogate.model_files import load_model, save_model
-from alxas.surrogate.protocol import FEWEST_LABELS, Descriptor, Prediction, Surrogate
+from alxas.surrogate.protocol import Descriptor, Prediction, Surrogate, enough_to_fit
 
 _CLOSING_AUDITS = 4
 
@@ -55,11 +55,8 @@ class Loop:
     ) -> None:
         self.surrogate, self.oracle, self.proposer, self.folder = surrogate, oracle, proposer, folder
         self.settings = settings or LoopSettings()
-        self.known, self.selector, self.descriptor = (
-            list(known),
-            selector or SELECTORS[self.settings.selector],
-            descriptor,
-        )
+        self.known, self._known_keys = list(known), {label.site.key for label in known}
+        self.selector, self.descriptor = selector or SELECTORS[self.settings.selector], descriptor
         self.seed, self.progress = seed, progress
         if isinstance(surrogate, Model) and surrogate.trained_on and not known:
             raise AlxasError("Retraining would lose what the model knows. Pass its labels as `known`.")
@@ -88,16 +85,21 @@ class Loop:
             self._resume()
             advance(len(history.rounds))
             self._labeller.on_finished(len(self.labels))
-            while (stop := self._limit() or self._round(advance)) is None:
+            # After a closing audit, only a look at the candidates tells whether a limit is what stopped the run.
+            while (stop := (None if history.was_audited else self._limit()) or self._round(advance)) is None:
                 pass
             self._labeller.wait()
             # After a closing audit the model stays the one that was audited.
-            self._collect() if stop == "trusted" else self._learn()
-            if (failures := self._labeller.tally.failures) and not self.labels:
-                raise all_failed(failures.total(), failures.most_common(1)[0][0])
+            self._collect() if history.was_audited else self._learn()
+            if not self.labels and (broken := [one for one in self.folder.store.failures() if not one.lasting]):
+                raise all_failed(len(broken), broken[0].reason)
         history.stop = stop
         self._save()
         return history
+
+    @property
+    def _can_fit(self) -> bool:
+        return enough_to_fit([*self.labels, *self.known], getattr(self.surrogate, "absorber", None))
 
     def _limit(self) -> Stop | None:
         if self.history.spent >= self.settings.budget:
@@ -116,7 +118,7 @@ class Loop:
             self.surrogate.dispatch, self._learned = dispatch, history.learned
         if isinstance(self.surrogate, Model) and self.surrogate.trained_on is None:
             self._learned = -1
-        if history.audited_at != len(history.rounds) or self._learned != history.learned:
+        if not history.was_audited or self._learned != history.learned:
             self._learn()
 
     def _round(self, advance: Callable[[float], None]) -> Stop | None:
@@ -130,6 +132,8 @@ class Loop:
         uncertain = self._open(found.uncertain.kept, len(found.uncertain.kept), rng)
         if not uncertain:
             return self._close(found.trusted.kept, rng)
+        if stop := self._limit():
+            return stop
 
         audits = self._open(found.trusted.kept, min(math.ceil(settings.audit * room), room - 1), rng)
         chosen = self._select(uncertain, min(room - len(audits), len(uncertain)), rng)
@@ -152,7 +156,7 @@ class Loop:
     def _close(self, trusted: list[Scored], rng: np.random.Generator) -> Stop | None:
         """Nothing is uncertain. That stands once all labels are learned and an audit has not widened σ."""
         history, settings = self.history, self.settings
-        if history.audited_at == len(history.rounds):
+        if history.was_audited:
             return "trusted"
         self._labeller.wait()
         scale = history.sigma_scale
@@ -170,7 +174,7 @@ class Loop:
     def _overlap(self, scoring_seconds: float) -> int:
         """How many jobs to leave running: enough to keep the workers busy until the next batch is chosen."""
         labeller = self._labeller
-        if not self.settings.overlap or len(self.known) + len(self.labels) < FEWEST_LABELS:
+        if not self.settings.overlap or not self._can_fit:
             return 0
         labeller.wait(until=max(0, len(labeller.in_flight) - 1))
         job_seconds = labeller.tally.seconds / max(1, labeller.tally.runs)
@@ -183,8 +187,9 @@ class Loop:
         """Up to `count` different sites, at random, that the oracle has not been asked about."""
         found: dict[str, Scored] = {}
         for row in rng.permutation(len(scored)):
-            if len(found) < count and not self._labeller.is_settled(scored[row].site):
-                found[scored[row].site.key] = scored[row]
+            site = scored[row].site
+            if len(found) < count and site.key not in self._known_keys and not self._labeller.is_settled(site):
+                found[site.key] = scored[row]
         return list(found.values())
 
     def _select(self, uncertain: list[Scored], count: int, rng: np.random.Generator) -> list[Scored]:
@@ -202,16 +207,11 @@ class Loop:
         for scored in (*chosen, *audits):
             if scored.site.key in taken:
                 continue
-            taken.update(site.key for site in _equivalents(scored.site))
-            fresh.append(
-                choice := Choice(round=len(history.rounds) + 1, audit=scored in audits, site=scored.site.to_json())
-            )
+            taken.update(site.key for site in equivalents_of(scored.site))
+            choice = Choice(round=len(history.rounds) + 1, audit=scored in audits, site=scored.site.to_json())
             if np.isfinite(scored.sigma):
-                forecast = self.surrogate.predict([scored.site])
-                choice.sigma, choice.forecast = (
-                    scored.sigma,
-                    [row.tolist() for row in (forecast.energy, *forecast.mu, *forecast.sigma)],
-                )
+                choice.foresee(scored.sigma, self.surrogate.predict([scored.site]))
+            fresh.append(choice)
         history.choices += fresh
         self._save()
         for choice in fresh:
@@ -220,7 +220,7 @@ class Loop:
 
     def _send(self, site: Site) -> None:
         if not self._labeller.is_settled(site):
-            self._labeller.submit(_equivalents(site))
+            self._labeller.submit(equivalents_of(site))
 
     def _collect(self) -> None:
         flying = {site.key for site in self._labeller.in_flight}
@@ -236,7 +236,7 @@ class Loop:
         """Retrains if there is something new, and enough of it."""
         self._collect()
         labels, start = [*self.known, *self.labels], time.perf_counter()
-        if len(self.labels) == self._learned or len(labels) < FEWEST_LABELS:
+        if len(self.labels) == self._learned or not self._can_fit:
             return False
         with self._on_idle_cores():
             self.surrogate.fit(labels, np.random.default_rng([self.seed, len(labels), 1]), self.progress)
@@ -255,9 +255,3 @@ class Loop:
 
     def _save(self) -> None:
         self.folder.write(HISTORY, self.history.model_dump())
-
-
-def _equivalents(site: Site) -> list[Site]:
-    """The site and those that are the same by symmetry."""
-    others = [other for other in sites_of(site.atoms, site.absorber) if other.index != site.index]
-    return equivalent_groups([site, *others[:200]])[0]

@@ -7,12 +7,13 @@ from pydantic import BaseModel
 
 from alxas.dataset.labels import Label, Result
 from alxas.surrogate.calibration import COVERAGE, correlation_within
+from alxas.surrogate.protocol import Prediction
 
 _RECENT_AUDITS, _AUDITS_TO_SHRINK = 50, 20
 
 Stop = Literal["trusted", "budget", "rounds"]
 STOP_REASONS = {
-    "trusted": "nothing was left over the threshold",
+    "trusted": "nothing that FEFF had not been asked about was left over the threshold",
     "budget": "the FEFF budget was spent",
     "rounds": "the round limit was reached",
 }
@@ -32,6 +33,10 @@ class Choice(BaseModel):
     coverage: float | None = None
     scores: list[float] | None = None
     """An audit's residuals over the model's own σ."""
+
+    def foresee(self, sigma: float, prediction: Prediction) -> None:
+        self.sigma = sigma
+        self.forecast = [row.tolist() for row in (prediction.energy, prediction.mu[0], prediction.sigma[0])]
 
     def settle(self, result: Result) -> None:
         self.runs = result.runs
@@ -60,6 +65,10 @@ class History(BaseModel):
     audited_at: int | None = None
     """The round in which nothing was uncertain and a closing audit was sent."""
     stop: Stop | None = None
+
+    @property
+    def was_audited(self) -> bool:
+        return self.audited_at == len(self.rounds)
 
     @property
     def spent(self) -> int:

@@ -13,7 +13,7 @@ from pydantic import Field
 from alxas.dataset.labels import Failure, Label, Result, Theory
 from alxas.errors import AlxasError
 from alxas.oracle.feff_input import feff_input, second_tries
-from alxas.oracle.feff_output import parse_curves, parse_spectrum
+from alxas.oracle.feff_output import Garbled, parse_curves, parse_spectrum
 from alxas.oracle.job import BUILT_IN, Job, Outcome, run_job
 from alxas.oracle.template import Template
 from alxas.oracle.workers import Workers
@@ -96,7 +96,7 @@ def result_of(site: Site, theory: Theory, files: Mapping[str, str], runs: int = 
     try:
         energy, mu = parse_spectrum(files)
     except ValueError as error:
-        return Failure(site, theory, str(error), True, runs, seconds)
+        return Failure(site, theory, str(error), not isinstance(error, Garbled), runs, seconds)
     curves = parse_curves(files)
     return Label(site, theory, energy, mu, curves.pack() if curves else None, runs, seconds)
 

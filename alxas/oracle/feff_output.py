@@ -14,16 +14,23 @@ HIGHEST_MU = 100.0  # sharp white lines of converged runs reach 30
 LOWEST_MU = -0.5
 
 
+class Garbled(ValueError):
+    """Output that was cut short, perhaps by a full disk. The same job may yet succeed."""
+
+
 def parse_spectrum(files: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
     """Energy and μ from `xmu.dat`. Raises ValueError where they cannot be trusted."""
     if fault := scf_fault(files.get("log1.dat", "")):
         raise ValueError(fault)
     if "xmu.dat" not in files:
-        raise ValueError("FEFF wrote no xmu.dat")
+        raise Garbled("FEFF wrote no xmu.dat")
     try:
         energy, mu = _table(files["xmu.dat"])[:, [0, 3]].T.copy()
     except (ValueError, IndexError):
-        raise ValueError("xmu.dat is cut short or garbled") from None
+        raise Garbled("xmu.dat is cut short or garbled") from None
+    points = re.search(r"calculate xsect\n#\s*\S+\s+(\d+)", files.get("xsect.dat", ""))
+    if points and len(mu) < int(points[1]):
+        raise Garbled(f"xmu.dat is cut short: it has {len(mu)} of {points[1]} energies")
     if fault := spectrum_fault(energy, mu):
         raise ValueError(f"unphysical spectrum: {fault}")
     if mu.min() < LOWEST_MU or not 0.1 < mu.max() < HIGHEST_MU:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 KEPT_FILES = ("xmu.dat", "log1.dat", "phase.bin", "xsect.dat", "fms.inp")
-BUILT_IN = (sys.executable, "-I", str(Path(__file__).with_name("feff10_stages.py")))
+BUILT_IN = (sys.executable, "-P", str(Path(__file__).with_name("feff10_stages.py")))
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -45,9 +45,9 @@ def run_job(job: Job) -> Outcome:
     return outcome
 
 
-def on_lifeline(command: Sequence[str], owner: int, remove: str = "") -> list[str]:
+def on_lifeline(command: Sequence[str], owner: int | str, remove: str = "") -> list[str]:
     """The command, made to die with all its children once the process `owner` is gone."""
-    return [sys.executable, "-I", str(Path(__file__).with_name("lifeline.py")), str(owner), remove, *command]
+    return [sys.executable, "-P", str(Path(__file__).with_name("lifeline.py")), str(owner), remove, *command]
 
 
 def scf_fault(log: str) -> str | None:
@@ -60,7 +60,7 @@ def read_files(folder: Path) -> dict[str, str]:
 
 
 def _attempt(job: Job, text: str) -> Outcome:
-    scratch = job.scratch or os.environ.get("ALXAS_TMPDIR")
+    scratch = job.scratch or os.environ.get("ALXAS_TMPDIR") or None
     with tempfile.TemporaryDirectory(prefix="alxas-feff-", dir=scratch, ignore_cleanup_errors=True) as name:
         folder = Path(name)
         (folder / "feff.inp").write_text(text)

@@ -38,6 +38,7 @@ class Labeller:
         self.on_finished: Callable[[float], None] = lambda _: None
         self._flying: dict[str, Site] = {}
         self._tried: set[str] = set()
+        self._failed_before: set[str] = set()
         self._arrived: queue.SimpleQueue[tuple[list[Site], Future[Result]] | None] = queue.SimpleQueue()
         self._changed = threading.Condition()
         self._error: BaseException | None = None
@@ -65,7 +66,10 @@ class Labeller:
         if (flying := self._flying.get(site.key)) is not None:
             return flying
         found = self.store.find(site, self.oracle.theory)
-        return None if isinstance(found, Failure) and not found.lasting and site.key not in self._tried else found
+        if isinstance(found, Failure) and not found.lasting and site.key not in self._tried:
+            self._failed_before.add(site.key)
+            return None
+        return found
 
     def submit(self, sites: Iterable[Site]) -> None:
         """Starts the sites that are not settled, one of each set of equivalent ones. Blocks while the queue is long."""
@@ -110,7 +114,7 @@ class Labeller:
             try:
                 self.store.add(results)
             except Exception as error:
-                self._error = error
+                self._error, results = error, []
             self.on_finished(len(results))
             with self._changed:
                 for result in results:
@@ -139,6 +143,8 @@ class Labeller:
             return
         self.tally.failures[result.reason] += len(group)
         self._tried.update(site.key for site in group)
+        if not result.runs or group[0].key in self._failed_before:
+            return
         self._streak += 1
         # Once jobs have succeeded, a streak of FEFF's own stops is a difficult molecule, not a broken set-up.
         if self._streak >= FAILURES_IN_A_ROW and not (self.tally.labels and result.lasting):

@@ -1,7 +1,8 @@
 """A program that ties a command's life to another process: `lifeline.py OWNER_PID FOLDER COMMAND...`.
 
 Nothing that a killed driver or worker started may go on running, and SIGKILL gives them no time to tidy up.
-So the command runs in a process group of its own, which is killed, and FOLDER removed, when the owner is gone.
+So the command runs in a process group of its own, which is killed, and FOLDER removed, when the owner is gone
+or sends SIGTERM.
 """
 
 import os
@@ -32,9 +33,10 @@ def main(owner: int, folder: str, command: list[str]) -> int:
     threading.Thread(target=wait_for_child, daemon=True).start()
     while not stopped.wait(0.2) and _alive(owner):
         pass
+    cut_short = child.returncode is None
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)
-    if folder and not _alive(owner):
+    if folder and (cut_short or not _alive(owner)):
         time.sleep(0.5)  # other lifelines may still be stopping what writes there
         shutil.rmtree(folder, ignore_errors=True)
     return child.wait() % 256

@@ -84,13 +84,15 @@ def _executor(pool: Pool, label: str, folder: Path) -> "HighThroughputExecutor":
     program = [sys.executable, "-P", "-m"]
     interchange = [*program, "parsl.executors.high_throughput.interchange"]
     workers = [*program, "parsl.executors.high_throughput.process_worker_pool"]
-    # The pool's sockets need a short TMPDIR; FEFF's scratch folders still go to the user's.
-    setup = f'{pool.setup}\nexport ALXAS_TMPDIR="${{TMPDIR:-/tmp}}" TMPDIR=/tmp'
+    # The pool's sockets need a short TMPDIR. FEFF's folders go into one in the user's, which ends with the pool.
+    local = pool.scheduler == "local"
+    setup = (
+        f'{pool.setup}\nexport ALXAS_TMPDIR="$(mktemp -d -t alxas-XXXXXX)"\nexport TMPDIR={folder if local else "/tmp"}'
+    )
     provider: Any
     common: dict[str, Any] = {"worker_init": setup, "launcher": SimpleLauncher()}
-    if pool.scheduler == "local":
-        workers = on_lifeline(workers, os.getpid())
-        provider = LocalProvider(**common | {"worker_init": f"{setup}\nexport TMPDIR={folder}"})
+    if local:
+        provider = LocalProvider(**common)
     else:
         common |= {"account": pool.account, "walltime": pool.walltime, "scheduler_options": pool.options}
         common |= {"init_blocks": 0, "max_blocks": pool.nodes}
@@ -101,12 +103,18 @@ def _executor(pool: Pool, label: str, folder: Path) -> "HighThroughputExecutor":
         else:
             gpus = f"ngpus={pool.gpus}" if pool.gpus else ""
             provider = PBSProProvider(queue=pool.partition, cpus_per_node=pool.per_node, select_options=gpus, **common)
-    quoted = shlex.join(workers).replace("{", "{{{{").replace("}", "}}}}")
+    quoted = shlex.join(on_lifeline(workers, "<owner>", "<folder>")).replace("{", "{{{{").replace("}", "}}}}")
+    quoted = quoted.replace("'<owner>'", str(os.getpid()) if local else "$$").replace("'<folder>'", '"$ALXAS_TMPDIR"')
     return htex.HighThroughputExecutor(
-        label, provider,
+        label,
+        provider,
         launch_cmd=htex.DEFAULT_LAUNCH_CMD.replace("process_worker_pool.py", quoted),
-        interchange_launch_cmd=on_lifeline(interchange, os.getpid(), str(folder) if pool.scheduler == "local" else ""),
-        address="127.0.0.1" if pool.scheduler == "local" else pool.address or address_by_hostname(),
-        max_workers_per_node=pool.per_node, cores_per_worker=1e-3, available_accelerators=pool.gpus,
-        heartbeat_period=5, heartbeat_threshold=60, encrypted=True,
-    )  # fmt: skip
+        interchange_launch_cmd=on_lifeline(interchange, os.getpid(), str(folder) if local else ""),
+        address="127.0.0.1" if local else pool.address or address_by_hostname(),
+        max_workers_per_node=pool.per_node,
+        cores_per_worker=1e-3,
+        available_accelerators=pool.gpus,
+        heartbeat_period=5,
+        heartbeat_threshold=60,
+        encrypted=True,
+    )

@@ -24,7 +24,7 @@ def read_run_folders(root: Path, on_bad: OnBadFrame = refuse) -> Iterator[Result
         except (ValueError, KeyError, IndexError):
             on_bad(f"{path}: its POTENTIALS and ATOMS cannot be read. Runs from a CIF or in k-space are not imported.")
             continue
-        recipe = "; ".join([Template.parse(text).recipe, *potentials])
+        recipe = " | ".join([Template.parse(text).recipe, *potentials])
         yield result_of(site, Theory(recipe, engine_of(files)), files)
 
 

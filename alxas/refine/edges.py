@@ -19,7 +19,7 @@ from alxas.structures.clusters import cluster_around, equivalent_groups
 from alxas.structures.sites import Site, sites_of
 from alxas.surrogate.batch import within
 from alxas.surrogate.model import DifferentiableModel
-from alxas.surrogate.protocol import FEWEST_LABELS, Prediction
+from alxas.surrogate.protocol import Prediction, enough_to_fit
 
 MOST_SITES = 40
 _BELOW, _ABOVE = 8.0, 45.0  # the default window, in eV from the edge
@@ -66,6 +66,12 @@ class Edge:
         self.spectrum, self.reference, self.position = measurement.normalised(edge)
         if not (sites := sites_of(frame.atoms, self.absorber)):
             raise AlxasError(f"{frame.atoms.get_chemical_formula()} has no {self.absorber} atom. Check --absorber.")
+        if measurement.reference_structure and not sites_of(measurement.reference_structure, self.absorber):
+            raise AlxasError(f"The reference structure has no {self.absorber} atom.")
+        if measurement.reference and np.array_equal(measurement.reference.mu, measurement.spectrum.mu):
+            raise AlxasError(
+                f"{measurement.source}: the reference is the same spectrum. Give it its own file or column."
+            )
         groups = equivalent_groups(sites) if symmetric else [[site] for site in sites]
         if len(groups) > MOST_SITES:
             raise AlxasError(f"There are {len(groups)} different {self.absorber} sites; refinement takes {MOST_SITES}.")
@@ -105,8 +111,9 @@ class Edge:
         known = Fit.of(reference, window, fit.grid, fit.instrument.shift).aligned(computed).tuned(computed)
         measured = np.interp(fit.energy, known.energy, known.mu)
         mu = fit.mu if self.measurement.is_difference else fit.mu - measured
+        scale = known.fitted(computed)[1]
         difference = Difference(
-            measured, Spectrum(fit.grid, computed), fraction and fraction * known.fitted(computed)[1]
+            measured, Spectrum(fit.grid, computed), ((fraction or 0) * scale, (fraction or 1) * scale)
         )
         noise = fit.noise if self.measurement.is_difference else float(np.hypot(fit.noise, known.noise))
         self.fit = replace(
@@ -124,12 +131,9 @@ class Edge:
         for links, weight in zip(self._clusters[model.radius], self.weights, strict=True):
             vectors = torch.from_numpy(self.frame.vectors(states, links)).float()
             numbers = torch.from_numpy(self.frame.atoms.numbers[links.second]).expand(len(states), -1)
-            batch, step = within(numbers, vectors, model.radius).to(model.device), 512
             with torch.no_grad():
-                parts = [
-                    model.spectra_on(batch[row : row + step], self.fit.grid) for row in range(0, len(states), step)
-                ]
-            total += weight * torch.cat(parts).cpu().numpy()
+                spectra = model.spectra_on(within(numbers, vectors, model.radius).to(model.device), self.fit.grid)
+            total += weight * spectra.cpu().numpy()
         return total
 
     def _cluster(self, index: int, radius: float) -> Links:
@@ -151,5 +155,5 @@ class ByAbsorber:
 
     def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = SILENT) -> None:
         for absorber, model in self.models.items():
-            if sum(label.site.absorber == absorber for label in labels) >= FEWEST_LABELS:
+            if enough_to_fit(labels, absorber):
                 model.fit(labels, rng, progress)

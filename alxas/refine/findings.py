@@ -11,6 +11,7 @@ from alxas.refine.frame import Frame, Links
 from alxas.refine.freedom import Moves
 from alxas.refine.posterior import Peak, deviations
 from alxas.refine.restraints import equal_links
+from alxas.refine.settings import Coordinates, Freedom
 
 DETERMINED = 0.5
 """A quantity is determined when the spectrum has narrowed it to this share of its prior width."""
@@ -24,8 +25,9 @@ class Quantity:
     of: Callable[[np.ndarray], np.ndarray]
 
 
-def quantities(frame: Frame) -> list[Quantity]:
-    """The lattice's lengths and each kind of bond of a crystal; the bonds and heavy-atom angles of a molecule."""
+def quantities(frame: Frame, freedom: Freedom) -> list[Quantity]:
+    """The lattice's lengths and each kind of bond of a crystal; the bonds and heavy-atom angles of a molecule;
+    and whatever else the user named."""
     symbols, bonds = frame.atoms.get_chemical_symbols(), frame.bonds
 
     def name(*atoms: int) -> str:
@@ -41,6 +43,14 @@ def quantities(frame: Frame) -> list[Quantity]:
 
         return degrees
 
+    def torsion(*atoms: int) -> Callable[[np.ndarray], np.ndarray]:
+        def degrees(states: np.ndarray) -> np.ndarray:
+            angles = np.array([frame.structure(state).get_dihedral(*atoms) for state in states])
+            start = frame.atoms.get_dihedral(*atoms)
+            return np.asarray(start + (angles - start + 180) % 360 - 180)
+
+        return degrees
+
     origin = np.zeros(1, int)
     found = [
         Quantity(f"lattice {'abc'[axis]}", "Å", (), length(Links(origin, origin, np.eye(3)[[axis]])))
@@ -53,11 +63,22 @@ def quantities(frame: Frame) -> list[Quantity]:
         ends = sorted(sum(pair) - apex for pair in pairs if apex in pair)
         heavy = ends if len(ends) == 2 else [end for end in ends if symbols[end] != "H"]
         found += [Quantity(name(a, apex, b), "°", (a, apex, b), angle(a, apex, b)) for a, b in combinations(heavy, 2)]
-    return found
+    only = freedom.only or Coordinates()
+    for pair in (*only.bonds, *(window.atoms for window in freedom.distances)):
+        found.append(Quantity(name(*pair), "Å", pair, length(frame.between([pair]))))
+    found += [Quantity(name(*atoms), "°", atoms, angle(*atoms)) for atoms in only.angles]
+    for bond in only.torsions:
+        sides = [[sum(pair) - atom for pair in pairs if atom in pair and set(pair) != set(bond)] for atom in bond]
+        if all(sides):
+            chain = sides[0][0], *bond, sides[1][0]
+            found.append(Quantity(name(*chain), "°", chain, torsion(*chain)))
+    unique = {min(one.atoms, one.atoms[::-1]): one for one in found}
+    return found if frame.periodic else list(unique.values())
 
 
 def findings(
     frame: Frame,
+    wanted: list[Quantity],
     moves: Moves,
     peak: Peak,
     prior: Peak,
@@ -70,7 +91,7 @@ def findings(
     small = 1e-3
     nudged, nudged_prior = (moves.displaced(peak.state, small * deviations(one.curvature)) for one in (peak, prior))
     rows = []
-    for quantity in quantities(frame):
+    for quantity in wanted:
         value = quantity.of(peak.state[None])[0]
         gaussian, before = (np.linalg.norm(quantity.of(states) - value) / small for states in (nudged, nudged_prior))
         sigma = max(gaussian, np.sqrt(np.square(quantity.of(samples) - value).mean()))

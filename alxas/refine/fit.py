@@ -46,7 +46,7 @@ class Difference:
 
     measured: np.ndarray  # (P,) the reference's spectrum
     computed: Spectrum
-    scale: float | None  # the fraction times the reference fit's scale; None to fit it
+    scales: tuple[float, float]  # the reference fit's scale, times the least and the greatest fraction
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,8 @@ class Fit:
         columns = ((computed - self._origin).astype(np.float32) @ self._responses).reshape(
             len(computed), -1, len(self.mu)
         )
-        if self.difference and self.difference.scale:
-            return np.asarray(self._data - self.difference.scale * columns[:, 0])
+        if self.difference:
+            return np.asarray(self._data - self._scales(columns[:, 0])[:, None] * columns[:, 0])
         columns = columns.astype(float)
         gram = columns @ columns.mT
         gram += 1e-9 * (1 + gram * np.eye(columns.shape[1])) * np.eye(columns.shape[1])
@@ -93,10 +93,7 @@ class Fit:
     def fitted(self, computed: np.ndarray) -> tuple[np.ndarray, float]:
         """The curve to lay over the data, and its scale."""
         curve = self.instrument.matrix(self.grid, self.energy) @ (computed - self._origin)
-        scale = self.difference and self.difference.scale
-        if not scale:
-            projected = self._projector @ curve
-            scale = max(float(projected @ self._data / (projected @ projected + 1e-30)), 0.0)
+        scale = float(self._scales((self._projector @ curve)[None])[0])
         rest = np.linalg.lstsq(self._whitener @ self._background, self._whitener @ (self.mu - scale * curve))[0]
         return scale * curve + self._background @ rest, scale
 
@@ -124,6 +121,10 @@ class Fit:
         totals = self.noise**2 + _ERROR_SIZES[:, None] ** 2 * variances
         likeliest = _ERROR_SIZES[(squares / totals + np.log(totals)).sum(axis=1).argmin()]
         return replace(fit, theory_error=float(np.hypot(likeliest, least_error)))
+
+    def _scales(self, curves: np.ndarray) -> np.ndarray:
+        best = curves @ self._data / (np.square(curves).sum(axis=1) + 1e-30)
+        return np.asarray(best.clip(*self.difference.scales if self.difference else (0, np.inf)))
 
     def _misfit(self, instrument: Instrument, computed: np.ndarray) -> float:
         curve = self._projector @ (instrument.matrix(self.grid, self.energy) @ computed)

@@ -1,6 +1,7 @@
 """From what the user lets move to the moves that do it."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TypeVar
 
 import numpy as np
@@ -58,6 +59,10 @@ def moves_for(frame: Frame, freedom: Freedom) -> Moves:
     for atoms in named:
         if max(atoms, default=0) >= count or len(set(atoms)) < len(atoms):
             raise AlxasError(f"{list(atoms)} must be different atoms from 0 to {count - 1}.")
+    if len(grouped := [atom for group in freedom.rigid for atom in group]) > len(set(grouped)):
+        raise AlxasError("rigid: an atom is in two groups. Join them into one.")
+    if any(frame.between(list(combinations(group, 2))).images.any() for group in freedom.rigid):
+        raise AlxasError("rigid: a group crosses the cell's boundary. Give its atoms side by side.")
     moves = _named(frame, freedom, only) if freedom.only else _everything(frame, freedom)
     if not moves.count:
         raise AlxasError("Nothing is left to move. Fix fewer atoms.")
@@ -71,7 +76,8 @@ def _everything(frame: Frame, freedom: Freedom) -> Moves:
     singles = [[atom] for atom in range(rows - 3) if atom not in held]
     directions = _translations(singles + groups, rows)
     if frame.periodic:
-        directions = np.concatenate([directions, _strains(frame)])
+        if not freedom.rigid:  # a strain would stretch them
+            directions = np.concatenate([directions, _strains(frame)])
         if freedom.keep_symmetry:
             return Moves(Shift(_symmetric(frame, directions)), [], [])
         return Moves(Shift(directions), [_spins(groups, rows)], [])

@@ -1,7 +1,7 @@
 """Metropolis Monte Carlo, with many chains in one batch and step sizes that adapt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,8 +19,6 @@ class Chains:
     states: np.ndarray  # (C, N + 3, 3)
     costs: np.ndarray  # (C,)
     step_sizes: np.ndarray  # (kinds,) at temperature 1
-    acceptance: float = 0.0
-    """Of the last step."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +59,4 @@ def step(
     if adapt:
         step_sizes[kind] = min(step_sizes[kind] * np.exp(accepted.mean() - ACCEPTANCE), _LONGEST_STEP)
     states = np.where(accepted[:, None, None], proposed, chains.states)
-    return replace(
-        chains,
-        states=states,
-        costs=np.where(accepted, costs, chains.costs),
-        step_sizes=step_sizes,
-        acceptance=accepted.mean(),
-    )
+    return Chains(states, np.where(accepted, costs, chains.costs), step_sizes)

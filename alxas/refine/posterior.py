@@ -10,6 +10,7 @@ from alxas.refine.restraints import EnergyPrior, Restraints
 
 _PROBE = 0.012  # Å. Slopes are secants this wide, which bridge the small jumps in FEFF's muffin tins.
 _WIDEST = 0.4  # Å. The curvature given to directions that nothing restrains, such as turning the whole molecule.
+_AT_ONCE = 512
 _DAMPINGS = np.array([0, 30, 100, 300, 1e3, 3e3, 1e4, 1e5])
 
 
@@ -30,7 +31,8 @@ class Posterior:
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """Minus the log probability of each state."""
-        costs = np.square(self._residuals(states)).sum(axis=1) / 2
+        parts = (self._residuals(states[row : row + _AT_ONCE]) for row in range(0, len(states), _AT_ONCE))
+        costs = np.concatenate([np.square(part).sum(axis=1) / 2 for part in parts])
         if self.energy:
             costs += self.energy.evaluate(self.restraints.frame, states)[0]
         return np.asarray(np.nan_to_num(costs, nan=np.inf, posinf=np.inf))
@@ -65,8 +67,10 @@ class Posterior:
         residuals = np.nan_to_num(self._residuals(states))
         slopes = (residuals[:count] - residuals[count:-1]) / (2 * _PROBE)
         gradient, curvature = slopes @ residuals[-1], slopes @ slopes.T + np.eye(count) / _WIDEST**2
-        if self.energy:
-            energies, forces = self.energy.evaluate(self.restraints.frame, states)
+        energies, forces = (
+            self.energy.evaluate(self.restraints.frame, states) if self.energy else (np.array([np.nan]),) * 2
+        )
+        if np.isfinite(energies).all():
             tangents, changes = (
                 (rows[:count] - rows[count:-1]).reshape(count, -1) for rows in (states[:, :-3], forces)
             )

@@ -18,7 +18,7 @@ from alxas.oracle.feff import Feff
 from alxas.oracle.labeller import Labeller
 from alxas.progress import SILENT, Progress
 from alxas.refine.edges import ByAbsorber, Edge, Measurement
-from alxas.refine.findings import findings
+from alxas.refine.findings import findings, quantities
 from alxas.refine.fit import Fit, Instrument
 from alxas.refine.frame import Frame
 from alxas.refine.freedom import moves_for
@@ -97,6 +97,9 @@ class Refiner:
     ) -> None:
         freedom, self.sampling, self.frame = freedom or Freedom(), sampling or Sampling(), Frame(start)
         self.prior = Posterior(moves_for(self.frame, freedom), Restraints(self.frame, freedom), energy)
+        self.quantities = quantities(self.frame, freedom)
+        if energy and not np.isfinite(energy.evaluate(self.frame, self.frame.start[None])[0]).all():
+            raise AlxasError("The energy calculator fails on the starting structure. Does it know these elements?")
         self.edges = [
             Edge(one, self.frame, self.frame.periodic and freedom.keep_symmetry, edge) for one in measurements
         ]
@@ -190,7 +193,9 @@ class Refiner:
             )
         absorbers = {site.index for edge in self.edges for site in sites_of(self.frame.atoms, edge.absorber)}
         prior = self.prior.polish(peak.state, 0)
-        table = findings(self.frame, self.prior.moves, peak, prior, samples, absorbers, not objections, widening)
+        table = findings(
+            self.frame, self.quantities, self.prior.moves, peak, prior, samples, absorbers, not objections, widening
+        )
         return Refinement(
             self.frame.structure(peak.state),
             list(map(self.frame.structure, samples)),

@@ -82,6 +82,10 @@ class EnergyPrior:
         for state in states:
             atoms = frame.structure(state)
             atoms.calc = self.calculator
-            gradients.append(-atoms.get_forces())
-            energies.append(atoms.get_potential_energy())
+            try:
+                energy, gradient = atoms.get_potential_energy(), -atoms.get_forces()
+            except (RuntimeError, KeyError):  # what calculators raise on a geometry or an element that defeats them
+                energy, gradient = np.inf, np.zeros((len(atoms), 3))
+            energies.append(energy)
+            gradients.append(gradient)
         return np.array(energies) / (kB * self.temperature), np.array(gradients) / (kB * self.temperature)

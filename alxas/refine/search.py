@@ -17,6 +17,7 @@ from alxas.refine.settings import Sampling
 from alxas.structures.sites import Site
 from alxas.surrogate.protocol import Surrogate
 
+_MOST_CHAINS_KEPT = 128
 _SAVED = "search.json"
 _FIRST_STEP = 0.02  # Å
 _BLIND_SPREAD = 0.6  # of the prior's width, for the first labels of a model that starts from nothing
@@ -66,7 +67,7 @@ class Search:
                 warming = number < steps // 3
                 chains = monte_carlo.step(chains, self.posterior, moves, _kind(number, moves), 1.0, rng, warming)
                 if not warming and (steps - 1 - number) % max(1, steps // 20) == 0:
-                    samples.append(chains.states)
+                    samples.append(chains.states[:_MOST_CHAINS_KEPT])
                 advance(1)
         found = self.posterior.polish(chains.states[chains.costs.argmin()], 6)
         return min(peak, found, key=lambda one: one.cost), np.concatenate(samples)

@@ -11,6 +11,8 @@ class Reference(Settings):
     """A known state. The difference from it is fitted, which cancels much of the theory's error."""
 
     spectrum: str
+    column: str | None = None
+    """By default, the target's."""
     structure: str | None = None
     """By default, the starting structure."""
     fraction: float | None = Field(1.0, gt=0, le=1)

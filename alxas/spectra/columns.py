@@ -40,12 +40,14 @@ def parse_columns(text: str, source: str) -> Columns:
         )
         raise AlxasError(f"{source}: line {number} breaks the table: {line.strip()[:60]!r}. Mend it, or keep one scan.")
     values = np.array([row for _, row in rows])
-    filled = np.isfinite(values).any(axis=0)
+    for row in np.flatnonzero(np.diff([number for number, _ in rows]) > 1):
+        if row > 0 and np.diff(values[row - 1 : row + 2, 0]).prod() < 0:
+            raise AlxasError(f"{source}: a second scan starts at line {rows[row + 1][0]}. Keep one scan.")
+    # Empty columns at the end come from a trailing separator. Those before keep their place, so numbers stay true.
+    used = 1 + np.flatnonzero(np.isfinite(values).any(axis=0))[-1]
     header = [line for number, line in lines if number < first]
-    names = _names(header, separator, width)
-    return Columns(
-        header, names and [name for name, keep in zip(names, filled, strict=True) if keep], values[:, filled]
-    )
+    names = _names(header, separator, width) or _names(header, separator, used)
+    return Columns(header, names and names[:used], values[:, :used])
 
 
 def _is_comment(line: str) -> bool:

@@ -19,7 +19,7 @@ _HC = 12398.42  # eV Å
 _ENERGY = re.compile(r"(photon|mono)?(energy|e|pe|en|omega|hv|hν)(k?ev)?")
 _SIGNALS = [
     r"(norm(ali[sz]ed)?(mu|xmu|abs\w*|intensity)?|(mu|xmu)norm|normtrans|normfluor)", r"flat", r"oscstr\w*",
-    r"(x?mu|[µμ])(e|t|x|d|trans|fluor)?", r"(abs|absorption|absorbance|xanes|xas|nexafs|intensity|signal)",
+    r"(x?mu|[µμ])(e|t|x|d|trans|fluor)?", r"(abs|absorption|absorbance|xanes|xas|nexafs|intensity|signal|ifi[0o])",
 ]  # fmt: skip
 """Names of a finished spectrum, the most wanted first."""
 _INCIDENT, _TRANSMITTED, _YIELD = r"i[0o]|monitor", r"it|i1|itrans", r"if|ifluor|iff"
@@ -96,11 +96,15 @@ def _with_known_names(table: Columns) -> Columns:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[(\[][^)\]]*[)\]]|/.*|[\W_]+", "", name.lower())
+    return re.sub(r"[(\[][^)\]]*[)\]]|/(?!\s*i[0o]).*|[\W_]+", "", name.lower())
 
 
 def _matching(table: Columns, pattern: str | re.Pattern[str]) -> list[int]:
     return [index for index, name in enumerate(table.names or []) if re.fullmatch(pattern, _key(name))]
+
+
+def _filled(table: Columns) -> list[int]:
+    return np.flatnonzero(np.isfinite(table.values).any(axis=0)).tolist()
 
 
 def _title(table: Columns, index: int) -> str:
@@ -119,7 +123,7 @@ def _energy(table: Columns, source: str) -> tuple[np.ndarray, int, str]:
     row_numbers = (
         table.values.shape[1] > 2 and table.values[0, 0] in (0, 1) and (np.diff(table.values[:, 0]) == 1).all()
     )
-    index = named[0] if named else int(row_numbers)
+    index = named[0] if named else _filled(table)[int(row_numbers)]
     energy = table.values[:, index]
     steps = np.sign(np.diff(energy[np.isfinite(energy)]))
     if not named and min((steps > 0).mean(), (steps < 0).mean()) > 0.05:
@@ -134,7 +138,7 @@ def _energy(table: Columns, source: str) -> tuple[np.ndarray, int, str]:
 
 def _signal(table: Columns, energy_column: int, source: str) -> tuple[np.ndarray, str]:
     numbered = {0} if energy_column == 1 and not _key((table.names or [""])[0]).strip("index") else set()
-    others = [index for index in range(table.values.shape[1]) if index not in {energy_column, *numbered}]
+    others = [index for index in _filled(table) if index not in {energy_column, *numbered}]
     found = others if len(others) == 1 else next(filter(None, (_matching(table, name) for name in _SIGNALS)), [])
     if len(found) == 1:
         return table.values[:, found[0]], _title(table, found[0])

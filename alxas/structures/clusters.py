@@ -7,7 +7,7 @@ import numpy as np
 from ase import Atoms
 from scipy.spatial.distance import cdist
 
-from alxas.structures.sites import Site
+from alxas.structures.sites import Site, sites_of
 
 SYMMETRY_TOLERANCE = 1e-3  # Å; moves a spectrum by about 0.002
 
@@ -62,6 +62,12 @@ def equivalent_groups(sites: Sequence[Site], radius: float = 9.0) -> list[list[S
         else:
             groups.append((shape, [site]))
     return [members for _, members in groups]
+
+
+def equivalents_of(site: Site) -> list[Site]:
+    """The site, then those that are the same by symmetry. Of a large cell only the first atoms are compared."""
+    others = [other for other in sites_of(site.atoms, site.absorber) if other.index != site.index]
+    return equivalent_groups([site, *others[:200]])[0]
 
 
 def _shape(cluster: Cluster) -> np.ndarray:

@@ -4,6 +4,7 @@ import gzip
 import io
 import re
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -91,7 +92,7 @@ def _frames(source: Source) -> Iterator[Atoms | ValueError]:
     elif _suffix(source) in (".xyz", ".extxyz", ".txt"):
         try:
             yield from read_xyz(source)
-        except (EOFError, gzip.BadGzipFile) as error:
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             yield ValueError(f"its compression is damaged ({error}).")
     else:
         yield from _through_ase(source)

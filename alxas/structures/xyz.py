@@ -64,6 +64,8 @@ def _parse_frame(count: int, lines: list[str]) -> Atoms:
         if not info["absorber_index"].isdecimal() or int(info["absorber_index"]) >= count:
             raise ValueError(f"absorber_index={info['absorber_index']} is not an atom from 0 to {count - 1}.")
         info["absorber_index"] = int(info["absorber_index"])
+    if (occupancy := info.pop("occupancy", "")).startswith("_JSON {"):  # as ASE converts a CIF
+        info["occupancy"] = orjson.loads(occupancy.removeprefix("_JSON"))
     cell = numbers_in(info.pop("lattice")).reshape(3, 3) if "lattice" in info else None
     flags = [flag in "Tt1" for flag in re.findall(r"\b[TtFf01]", info.pop("pbc", "F" if cell is None else "T"))]
     numbers = [_atomic_number(row[species]) for row in rows]

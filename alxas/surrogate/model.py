@@ -20,7 +20,7 @@ from alxas.structures.checks import fault_in
 from alxas.structures.sites import Site, by_structure, element, geometry_key
 from alxas.surrogate.batch import Batch, batch_of
 from alxas.surrogate.calibration import Calibration, calibrate
-from alxas.surrogate.protocol import FEWEST_LABELS, Prediction
+from alxas.surrogate.protocol import FEWEST_GEOMETRIES, Prediction, enough_to_fit
 from alxas.surrogate.threads import across_cores, shares
 
 RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
@@ -129,8 +129,10 @@ class Model(ABC, Generic[RecipeSettings]):
         """Learns from all the labels, starting from the present state where that still applies, and calibrates σ."""
         labels = of_one_theory(labels)
         own = [label for label in labels if label.site.absorber == self.absorber]
-        if len(own) < FEWEST_LABELS:
-            raise AlxasError(f"Training needs at least {FEWEST_LABELS} {self.absorber} labels; there are {len(own)}.")
+        if not enough_to_fit(own):
+            raise AlxasError(
+                f"Training needs {self.absorber} labels of at least {FEWEST_GEOMETRIES} different geometries."
+            )
         labels = labels if self.learns_from_all_absorbers else own
         elements = frozenset().union(*(label.site.atoms.numbers.tolist() for label in labels))
         before = self.trained_on
@@ -156,6 +158,8 @@ class Model(ABC, Generic[RecipeSettings]):
         self._calibrate(HeldOut(labels, *self._raw([label.site for label in labels])))
 
     def _calibrate(self, held_out: HeldOut) -> None:
+        if not np.isfinite(held_out.mu).all():
+            raise AlxasError("Training diverged. Check the labels with `alxas data audit`, or lower the learning rate.")
         labels, rows = held_out.labels[:MOST_CALIBRATED], slice(MOST_CALIBRATED)
         geometries = np.array([geometry_key(label.site.atoms) for label in labels])
         self.calibration = calibrate(

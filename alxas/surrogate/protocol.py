@@ -9,12 +9,22 @@ from scipy.spatial.distance import cdist
 
 from alxas.dataset.labels import Label
 from alxas.progress import Progress
-from alxas.structures.sites import Site
+from alxas.structures.sites import Site, geometry_key
 
-FEWEST_LABELS = 4
-"""No model is asked to fit fewer."""
+FEWEST_GEOMETRIES = 4
+"""No model is asked to fit fewer: it takes several to measure an error bar."""
 
 _MOST_COMPARED = 300
+
+
+def enough_to_fit(labels: Sequence[Label], absorber: str | None = None) -> bool:
+    geometries = set()
+    for label in labels:
+        if absorber in (None, label.site.absorber):
+            geometries.add(geometry_key(label.site.atoms))
+            if len(geometries) == FEWEST_GEOMETRIES:
+                return True
+    return False
 
 
 @dataclass(frozen=True)

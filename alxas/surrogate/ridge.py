@@ -129,7 +129,7 @@ class Ridge(DifferentiableModel[RidgeSettings]):
             weights = projection / (variances[:, None] + penalty / emphasis.clamp(min=1e-3)) @ modes.T
             # Residuals had each label's whole molecule been left out. Exact for a derivative weight of 0.
             leverage = (features / (variances + penalty)) @ features.T * together
-            inflation = torch.linalg.inv(torch.eye(len(rows), device=self.device) * (1 + 1e-9) - leverage)
+            inflation = torch.linalg.inv(torch.eye(len(rows)).to(leverage) * (1 + 1e-9) - leverage)
             residuals = inflation @ (targets - features @ weights)
             return (
                 float(residuals.abs().mean()),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from alxas.dataset.labels import Label, spectra_on
-from alxas.dataset.splits import split
+from alxas.dataset.splits import lasting_split
 from alxas.progress import Progress
 from alxas.structures.sites import Site
 from alxas.surrogate.batch import Batch, joined
@@ -49,7 +49,7 @@ class Direct(DifferentiableModel[DirectSettings]):
 
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
         settings = self.settings
-        train, valid = split(labels, float(np.clip(60 / len(labels), 0.04, 0.2)), rng)
+        train, valid = lasting_split(labels, float(np.clip(60 / len(labels), 0.04, 0.2)))
         train, valid = train + valid[MOST_CALIBRATED:], valid[:MOST_CALIBRATED]
         chunks = (train[start : start + 4096] for start in range(0, len(train), 4096))
         batch = joined([self.batch([label.site for label in chunk]).to(torch.device("cpu")) for chunk in chunks])
@@ -62,7 +62,7 @@ class Direct(DifferentiableModel[DirectSettings]):
             self.networks = [self._new_network(spectra, rng) for _ in range(settings.members)]
         with progress.bar("training", steps * len(self.networks)) as advance:
             here = (str(self.device), advance) if self.dispatch is None else (None,)
-            tasks = [
+            tasks: list[tuple[Any, ...]] = [
                 (one.cpu(), batch, spectra, settings, steps, int(rng.integers(2**62)), *here) for one in self.networks
             ]
             if self.dispatch is None and len(tasks) >= torch.get_num_threads():

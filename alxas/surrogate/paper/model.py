@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from alxas.dataset.labels import Label, spectra_on
-from alxas.dataset.splits import split
+from alxas.dataset.splits import lasting_split
 from alxas.progress import Progress
 from alxas.structures.sites import Site
 from alxas.surrogate.descriptors import PAPER_ELEMENTS, Acsf
@@ -43,7 +43,7 @@ class Paper(Model[PaperSettings]):
         settings = self.settings
         if not warm:
             vars(self).pop("descriptor", None)
-        train, valid = split(labels, 0.1, rng)
+        train, valid = lasting_split(labels, 0.1)
         data = tuple(
             torch.from_numpy(array) for part in (train, valid)
             for array in (self.descriptor([label.site for label in part]), spectra_on(part, self.energy))

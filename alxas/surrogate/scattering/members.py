@@ -31,9 +31,14 @@ class Members(nn.Module):
 
     def __init__(self, elements: list[int]) -> None:
         super().__init__()
-        self.potentials, self.heaviest = 1 + len(elements), max(elements)
+        self.elements, self.potentials, self.heaviest = elements, 1 + len(elements), max(elements)
         self.processes = nn.ModuleDict()
         self.tables: dict[str, Tensor] = {}
+
+    @property
+    def scatterers(self) -> set[int]:
+        """The elements whose phase shifts as a neighbour have been learned."""
+        return {number for block, number in enumerate(self.elements, 1) if str(block) in self.processes}
 
     def fit(
         self, inputs: Inputs, targets: list[Tensor], groups: Tensor, count: int, steps: int, rng: np.random.Generator

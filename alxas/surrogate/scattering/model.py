@@ -67,7 +67,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         if reason := super().refusal(site):
             return reason
         numbers = cluster_around(site, self.layout.fms_radius).numbers
-        if len(numbers) < 2 or min(self.layout.l_max[number] for number in numbers[1:]) < 0:
+        if len(numbers) < 2 or not set(numbers[1:].tolist()) <= self.members.scatterers:
             return "no label shows how its neighbours scatter. Label such structures and train on them."
         return _too_large(len(numbers))
 
