@@ -36,7 +36,8 @@ _HOMES = {
     "refine.settings": "Freedom Sampling",
     "refine.edges": "Measurement",
     "refine.restraints": "EnergyPrior",
-    "refine.refinement": "Refiner Refinement",
+    "refine.refinement": "Refiner",
+    "refine.result": "Refinement",
     "campaign.schema": "Campaign load_campaign",
     "campaign.run": "run_campaign",
 }

@@ -97,7 +97,8 @@ def _parse(text: bytes | str, source: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise AlxasError(f"{source}: line {line}: {error.problem}.") from None
+        cure = " Indent with spaces, not tabs." * ("'\\t'" in str(error.problem))
+        raise AlxasError(f"{source}: line {line}: {error.problem}.{cure}") from None
     except yaml.YAMLError:
         raise AlxasError(f"{source} is not YAML text. Save it as UTF-8.") from None
 

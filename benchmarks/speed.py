@@ -66,7 +66,7 @@ def scattering() -> None:
         print(f"labelling: workers {labeller.tally.seconds / wall / workers.capacity:.0%} busy, start-up included")
     print(f"scattering: {ours * 1e3:.1f} ms a site against FEFF's {feff * 1e3:.0f} ms: {feff / ours:.0f}×")
 
-    energies = len(model.tables["nodes"])
+    energies = len(model.layout.tables["nodes"])
     sizes = [int(np.where(site.atoms.numbers > 1, 16, 9).sum()) for site in sites]
     matrix = torch.randn(energies, max(sizes), max(sizes), dtype=torch.cfloat, device=DEVICE)
     floor = seconds(

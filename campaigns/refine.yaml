@@ -10,7 +10,7 @@ refine:
     - spectrum: inputs/target.csv
       # absorber: N               # by default the one above
       # column: ln(I0/It)         # by default the header decides
-      # window: [525, 570]        # eV; by default from 8 below the edge to 45 above
+      # window: [525, 570]        # eV; by default from 8 below the edge to near the end of FEFF's range
       # reference: {spectrum: ground.dat, fraction: 0.3}  # fit the difference from a known state
 
   bond_sigma: 0.1                 # Å that the start's bonds may be off; the bonding itself is kept

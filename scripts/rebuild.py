@@ -24,7 +24,7 @@ from alxas.surrogate import distillation
 
 LABELS_PER_ABSORBER = 440
 LESSONS = {"C": 32_000, "N": 16_000, "O": 16_000}
-STUDENT = {"members": 1, "batch_size": 256, "steps": 6000}
+STUDENT = {"members": 1, "batch_size": 256, "steps": 3500, "weight_decay": 0.02}
 
 
 def inputs(*_: object) -> None:

@@ -97,7 +97,7 @@ def measure(label, shift=4.0, noise=0.004):
 def test_the_instrument_is_recovered_and_misfit_widens_the_errors(library):
     label, grid = library[-1], np.arange(library[-1].energy[0] - 4, library[-1].energy[-1], 0.1)
     fit = (
-        Fit.of(measure(label, 9.3), (grid[0] + 10, grid[-1] - 5), grid, 0.0)
+        Fit.of(measure(label, 9.3), (grid[0] + 10, grid[-1] - 5), grid, label.energy[10], 0.0)
         .aligned(label.on(grid))
         .tuned(label.on(grid))
     )

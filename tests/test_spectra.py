@@ -42,6 +42,7 @@ FILES = {
         "# XDI/1.0\n# Column.1: energy eV\n# Column.2: i0\n# Column.3: itrans\n#----\n", ENERGY, I0, I0 * np.exp(-MU)
     ),
     "ratio": table("energy,I0,If/I0\n", ENERGY, I0, MU, separator=","),
+    "named rows": "energy,y,sample\n" + table("", ENERGY, MU, separator=",").replace("\n", ",Cu foil\n"),
     "hitchcock": table("* E (eV)     Raw data     Osc. Str. per atom (E-2)\n*------\n", ENERGY, I0, MU),
     "athena export": table("# Column.1: energy eV\n# Column.2: nbkg\n#  e  norm  flat\n", ENERGY, MU, I0),
     "xmu.dat": table("#  omega    e    k    mu    mu0     chi     @#\n", ENERGY, I0, I0, MU, I0, I0),

@@ -1,6 +1,7 @@
 """The labels of the two experiments that train and test without the loop."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from alxas.campaign.context import Context
 from alxas.campaign.schema import Data
@@ -42,7 +43,9 @@ class LabelledData:
     def how_it_differs(self, train: Sequence[Label]) -> str:
         ours = f"{len(self.own(train)):,} {self.absorber} sites"
         source = (
-            f"of {self.settings.dataset}" if self.settings.dataset else "computed with FEFF10, and chosen for diversity"
+            f"of {Path(self.settings.dataset).name}"
+            if self.settings.dataset
+            else "computed with FEFF10, and chosen for diversity"
         )
         return (
             f"The paper trains on {PAPER_SITES.get(self.absorber, 'C, N and O only')}, computed with FEFF9 and a "

@@ -2,6 +2,7 @@
 
 import hashlib
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from alxas.errors import AlxasError
 from alxas.files import write_text
 from alxas.progress import Progress
 from alxas.refine.edges import Measurement
-from alxas.refine.refinement import EdgeResult, Refinement, Refiner
+from alxas.refine.refinement import Refiner
 from alxas.refine.restraints import EnergyPrior
+from alxas.refine.result import EdgeResult, Refinement
 from alxas.refine.settings import Target
 from alxas.report.content import Curve, Figure, Report, Section, Table
 from alxas.spectra.measured import read_spectrum
@@ -149,6 +151,8 @@ def _edge_summary(edge: EdgeResult) -> dict[str, Any]:
         "shift_eV": instrument.shift,
         "gaussian_fwhm_eV": instrument.gaussian,
         "lorentzian_fwhm_eV": instrument.lorentzian,
+        "onset_eV": instrument.onset,
+        "damping_eV": instrument.damping,
         "scale": edge.scale,
         "noise": edge.fit.noise,
         "residual_over_noise": edge.residual_over_noise,
@@ -170,8 +174,9 @@ def _fit_section(outcome: Outcome, edge: EdgeResult, name: str) -> Section:
         }
     )
     text = (
-        f"From {edge.measurement.source} we took {edge.measurement.spectrum.taken}, and normalised it. FEFF's "
-        f"spectrum is shifted by {instrument.shift:+.2f} eV, broadened by {instrument.gaussian:.2f} eV (Gaussian) and "
+        f"From {Path(edge.measurement.source).name} we took {edge.measurement.spectrum.taken}, and normalised it. "
+        f"FEFF's spectrum is shifted by {instrument.shift:+.2f} eV (its edge by {instrument.onset:+.2f} eV more), "
+        f"broadened by {instrument.gaussian:.2f} eV (Gaussian, gaining {instrument.damping:.1f} eV over 50 eV) and "
         f"{instrument.lorentzian:.2f} eV (Lorentzian), scaled by {edge.scale:.3f}, and given a linear background. The "
         f"residual is {edge.residual_over_noise:.1f} times the noise; what exceeds the noise counts as the theory's "
         "error, and widens the error bars."

@@ -22,8 +22,8 @@ from alxas.surrogate.model import DifferentiableModel
 from alxas.surrogate.protocol import Prediction, enough_to_fit
 
 MOST_SITES = 40
-_BELOW, _ABOVE = 8.0, 45.0  # the default window, in eV from the edge
-_GRID_STEP = 0.1
+_BELOW, _MARGIN = 8.0, 14.0  # the default window starts this far below the edge, and ends this far before FEFF does
+_GRID_POINTS = 650
 
 
 @dataclass(frozen=True)
@@ -86,15 +86,13 @@ class Edge:
     def prepare(self, start: Sequence[Label], reference: Sequence[Label]) -> None:
         """Sets up the fit from FEFF's spectra of the start and of the reference state."""
         first, last = min(label.energy[0] for label in start), min(label.energy[-1] for label in start)
-        grid = np.arange(first - 4, last, _GRID_STEP)
+        grid = np.linspace(first - 4, last, _GRID_POINTS)
         computed = self.weights @ [label.on(grid) for label in start]
-        rough_shift = self.position - grid[np.argmax(computed > 0.3 * np.median(computed))]
-        window = self.measurement.window or (
-            self.position - _BELOW,
-            min(self.position + _ABOVE, last + rough_shift - 8),
-        )
+        edge = float(grid[np.argmax(computed > 0.3 * np.median(computed))])
+        rough_shift = self.position - edge
+        window = self.measurement.window or (self.position - _BELOW, last + rough_shift - _MARGIN)
         try:
-            self.fit = Fit.of(self.spectrum, window, grid, rough_shift)
+            self.fit = Fit.of(self.spectrum, window, grid, edge, rough_shift)
         except AlxasError as error:
             raise AlxasError(f"{self.measurement.source}: {error}") from None
         if self.reference is None:
@@ -108,7 +106,7 @@ class Edge:
     def _subtract(self, reference: Spectrum, window: tuple[float, float], computed: np.ndarray) -> None:
         """The reference, whose structure is known, fixes the shift, the broadening and the scale."""
         fit, fraction = self.fit, self.measurement.fraction
-        known = Fit.of(reference, window, fit.grid, fit.instrument.shift).aligned(computed).tuned(computed)
+        known = Fit.of(reference, window, fit.grid, fit.edge, fit.instrument.shift).aligned(computed).tuned(computed)
         measured = np.interp(fit.energy, known.energy, known.mu)
         mu = fit.mu if self.measurement.is_difference else fit.mu - measured
         scale = known.fitted(computed)[1]

@@ -1,6 +1,6 @@
 """How well a computed spectrum matches a measured one, once shift, broadening, scale and background are fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,9 @@ from alxas.spectra.normalise import noise_level
 MOST_POINTS = 300
 _SHIFT_SEARCH = 12.0  # eV either side of where the edges line up
 _CORRELATION_LENGTH = 2.0  # eV over which the theory's errors persist
+_ONSET_REACH = 8.0  # eV above the edge
+_ONSET_PER_ERROR = 100.0  # eV: a theory that is off by 0.02 in μ may have its edge 2 eV off
+_NUDGE = 0.02
 _ERROR_SIZES = np.geomspace(1e-3, 3, 40)
 
 
@@ -25,11 +28,18 @@ class Instrument:
     shift: float
     gaussian: float = 0.6
     lorentzian: float = 0.2
+    onset: float = 0.0
+    """A further shift of the edge alone. FEFF's Fermi level can be a few eV off against the peaks above it."""
+    damping: float = 0.0
+    """A Gaussian width that grows with energy, as thermal motion makes it: its value 50 eV above the edge."""
 
-    def matrix(self, grid: np.ndarray, energy: np.ndarray) -> np.ndarray:
+    def matrix(self, grid: np.ndarray, energy: np.ndarray, edge: float) -> np.ndarray:
         """(energies, grid): shifts and broadens a spectrum, which is taken to be flat beyond the grid's ends."""
-        offsets = (grid[1:] + grid[:-1]) / 2 + self.shift - energy[:, None]
-        gaussian = np.hypot(self.gaussian, 1.2 * (grid[1] - grid[0]))
+        borders = (grid[1:] + grid[:-1]) / 2
+        above = np.maximum(borders - edge, 0)
+        near_edge = np.exp(-np.square(above / _ONSET_REACH))
+        offsets = borders + self.shift + np.clip(self.onset, -6, 6) * near_edge - energy[:, None]
+        gaussian = np.hypot(np.hypot(self.gaussian, 1.2 * (grid[1] - grid[0])), self.damping * above / 50)
         lorentzian = abs(self.lorentzian)
         width = 0.5346 * lorentzian + np.sqrt(0.2166 * lorentzian**2 + gaussian**2)
         ratio = lorentzian / width
@@ -61,12 +71,13 @@ class Fit:
     mu: np.ndarray  # (P,)
     noise: float
     grid: np.ndarray  # on which computed spectra come
+    edge: float  # where their edge is
     instrument: Instrument
     theory_error: float = 0.1
     difference: Difference | None = None
 
     @classmethod
-    def of(cls, spectrum: Spectrum, window: tuple[float, float], grid: np.ndarray, shift: float) -> "Fit":
+    def of(cls, spectrum: Spectrum, window: tuple[float, float], grid: np.ndarray, edge: float, shift: float) -> "Fit":
         inside = (spectrum.energy >= min(window)) & (spectrum.energy <= max(window))
         if inside.sum() < 15:
             raise AlxasError(
@@ -76,7 +87,7 @@ class Fit:
         energy, mu = (
             np.bincount(bins, values[inside]) / np.bincount(bins) for values in (spectrum.energy, spectrum.mu)
         )
-        return cls(energy, mu, noise_level(mu), grid, Instrument(shift))
+        return cls(energy, mu, noise_level(mu), grid, edge, Instrument(shift))
 
     def residuals(self, computed: np.ndarray) -> np.ndarray:
         """(chains, P) whitened, for spectra (chains, grid). Shift and widths follow each spectrum to first order."""
@@ -85,16 +96,22 @@ class Fit:
         )
         if self.difference:
             return np.asarray(self._data - self._scales(columns[:, 0])[:, None] * columns[:, 0])
-        columns = columns.astype(float)
+        # The onset's prior is one more point of data, in a row of its own.
+        prior = np.zeros((*columns.shape[:2], 1))
+        prior[:, -1] = _NUDGE / self._onset_sigma / np.maximum(np.abs(self._scales(columns[:, 0])), 1e-3)[:, None]
+        columns, data = (
+            np.concatenate([columns, prior], axis=-1),
+            np.append(self._data, -self.instrument.onset / self._onset_sigma),
+        )
         gram = columns @ columns.mT
-        gram += 1e-9 * (1 + gram * np.eye(columns.shape[1])) * np.eye(columns.shape[1])
-        return np.asarray(self._data - (np.linalg.solve(gram, (columns @ self._data)[..., None]).mT @ columns)[:, 0])
+        gram += 1e-9 * (1 + gram) * np.eye(columns.shape[1])
+        return np.asarray(data - (np.linalg.solve(gram, (columns @ data)[..., None]).mT @ columns)[:, 0])
 
     def fitted(self, computed: np.ndarray) -> tuple[np.ndarray, float]:
-        """The curve to lay over the data, and its scale."""
-        curve = self.instrument.matrix(self.grid, self.energy) @ (computed - self._origin)
-        scale = float(self._scales((self._projector @ curve)[None])[0])
-        rest = np.linalg.lstsq(self._whitener @ self._background, self._whitener @ (self.mu - scale * curve))[0]
+        """The curve to lay over the data, and its scale. By plain least squares, as R-factors are usually given."""
+        curve = self.instrument.matrix(self.grid, self.energy, self.edge) @ (computed - self._origin)
+        scale = float(np.clip(np.linalg.lstsq(np.c_[curve, self._background], self.mu)[0][0], *self._scale_limits))
+        rest = np.linalg.lstsq(self._background, self.mu - scale * curve)[0]
         return scale * curve + self._background @ rest, scale
 
     def r_factor(self, computed: np.ndarray) -> float:
@@ -110,12 +127,14 @@ class Fit:
         """With the instrument and the theory's error fitted to this spectrum."""
         fit = self
         if self.difference is None:
-            start = np.array([self.instrument.shift, self.instrument.gaussian, self.instrument.lorentzian])
-            options = {"initial_simplex": start + 0.15 * np.eye(4, 3), "xatol": 0.004, "fatol": np.inf, "maxfev": 90}
+            start = np.array(astuple(self.instrument))
+            simplex = start + np.eye(6, 5) * [0.15, 0.15, 0.15, min(1.0, self._onset_sigma), 2.0]
+            options = {"initial_simplex": simplex, "xatol": 0.01, "fatol": np.inf, "maxfev": 160}
             best = minimize(
-                lambda values: self._misfit(Instrument(*values), computed), start, method="Nelder-Mead", options=options
+                lambda x: self._misfit(Instrument(*x), computed), start, method="Nelder-Mead", options=options
             )
-            fit = replace(self, instrument=Instrument(float(best.x[0]), *np.abs(best.x[1:]).tolist()))
+            shift, gaussian, lorentzian, onset, damping = best.x.tolist()
+            fit = replace(self, instrument=Instrument(shift, abs(gaussian), abs(lorentzian), onset, abs(damping)))
         variances, modes = self._error_modes
         squares = np.square(modes.T @ (fit.mu - fit.fitted(computed)[0]))
         totals = self.noise**2 + _ERROR_SIZES[:, None] ** 2 * variances
@@ -124,11 +143,20 @@ class Fit:
 
     def _scales(self, curves: np.ndarray) -> np.ndarray:
         best = curves @ self._data / (np.square(curves).sum(axis=1) + 1e-30)
-        return np.asarray(best.clip(*self.difference.scales if self.difference else (0, np.inf)))
+        return np.asarray(best.clip(*self._scale_limits))
+
+    @property
+    def _scale_limits(self) -> tuple[float, float]:
+        return self.difference.scales if self.difference else (0.0, np.inf)
 
     def _misfit(self, instrument: Instrument, computed: np.ndarray) -> float:
-        curve = self._projector @ (instrument.matrix(self.grid, self.energy) @ computed)
-        return float(self._data @ self._data - max(curve @ self._data, 0) ** 2 / (curve @ curve + 1e-30))
+        curve = self._projector @ (instrument.matrix(self.grid, self.energy, self.edge) @ computed)
+        explained = max(curve @ self._data, 0) ** 2 / (curve @ curve + 1e-30)
+        return float(self._data @ self._data - explained + (instrument.onset / self._onset_sigma) ** 2)
+
+    @property
+    def _onset_sigma(self) -> float:
+        return min(_ONSET_PER_ERROR * self.theory_error, 3.0)
 
     @cached_property
     def _origin(self) -> np.ndarray | float:
@@ -174,9 +202,10 @@ class Fit:
     def _responses(self) -> np.ndarray:
         """The instrument's matrix and, unless a reference has fixed them, its changes with shift and widths."""
         here = self.instrument
-        matrices = [here.matrix(self.grid, self.energy)]
-        for name in () if self.difference else ("shift", "gaussian", "lorentzian"):
+        matrices = [here.matrix(self.grid, self.energy, self.edge)]
+        for name in () if self.difference else ("shift", "gaussian", "lorentzian", "damping", "onset"):
             matrices.append(
-                replace(here, **{name: getattr(here, name) + 0.02}).matrix(self.grid, self.energy) - matrices[0]
+                replace(here, **{name: getattr(here, name) + _NUDGE}).matrix(self.grid, self.energy, self.edge)
+                - matrices[0]
             )
         return np.vstack([self._projector @ matrix for matrix in matrices]).T.astype(np.float32)

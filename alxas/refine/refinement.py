@@ -1,11 +1,10 @@
 """A whole refinement: the loop on the Monte Carlo's geometries, then FEFF's verdict on the result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from ase import Atoms
 
 from alxas.dataset.labels import Failure, Label
@@ -19,68 +18,23 @@ from alxas.oracle.labeller import Labeller
 from alxas.progress import SILENT, Progress
 from alxas.refine.edges import ByAbsorber, Edge, Measurement
 from alxas.refine.findings import findings, quantities
-from alxas.refine.fit import Fit, Instrument
+from alxas.refine.fit import Instrument
 from alxas.refine.frame import Frame
 from alxas.refine.freedom import moves_for
 from alxas.refine.posterior import Peak, Posterior
 from alxas.refine.restraints import EnergyPrior, Restraints
+from alxas.refine.result import EdgeResult, Refinement
 from alxas.refine.search import Search
 from alxas.refine.settings import Freedom, Sampling
 from alxas.structures.sites import Site, sites_of
 from alxas.surrogate.model import DifferentiableModel
 from alxas.surrogate.model_files import save_model
 
-WORST_R_FACTOR, WORST_DIFFERENCE_R_FACTOR = 0.01, 0.25
-"""Beyond what the noise accounts for. Good XANES fits reach a few thousandths."""
 WORST_STRAIN = 3.5
 """How many widths a restraint may be stretched by a fit that is believed."""
 LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 6, "audit": 0.0, "overlap": False}
 """Budget and batch are per absorbing site."""
 _RESULT = "result.json"
-
-
-@dataclass(frozen=True)
-class EdgeResult:
-    """FEFF's own spectra against the data."""
-
-    measurement: Measurement
-    fit: Fit
-    before: np.ndarray
-    after: np.ndarray
-    r_before: float
-    r_after: float
-    scale: float
-
-    @property
-    def residual_over_noise(self) -> float:
-        return float(np.sqrt(np.square(self.fit.mu - self.after).mean()) / self.fit.noise)
-
-    @property
-    def objection(self) -> str | None:
-        limit = WORST_DIFFERENCE_R_FACTOR if self.fit.difference else WORST_R_FACTOR
-        if self.r_after * (1 - self.residual_over_noise**-2) > limit or not self.scale > 0:
-            return (
-                f"at the {self.measurement.absorber} edge FEFF's best fit has an R-factor of {self.r_after:.3f}, over "
-                f"the limit of {limit:g}, and its residual is {self.residual_over_noise:.0f} times the noise"
-            )
-        return None
-
-
-@dataclass(frozen=True)
-class Refinement:
-    structure: Atoms
-    samples: list[Atoms]
-    states: np.ndarray
-    """The samples as arrays."""
-    findings: pd.DataFrame
-    edges: list[EdgeResult]
-    objections: list[str]
-    """Why the fit is not to be believed."""
-    history: History
-
-    @property
-    def fit_ok(self) -> bool:
-        return not self.objections
 
 
 class Refiner:

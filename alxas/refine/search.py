@@ -55,7 +55,13 @@ class Search:
             axes = deviations(self.prior.polish(self.best, 0).curvature + np.eye(self.prior.moves.count) / 0.1**2)
             amounts = rng.normal(size=(max(32, self.sampling.chains), len(axes))) @ axes * _BLIND_SPREAD
             states = self.prior.moves.displaced(self.best, amounts)
-        return (site for edge in self.edges for state in states[:64] for site in edge.sites(state))
+        return (site for edge in self.edges for site in self._worth_checking(edge, states[:64]))
+
+    def _worth_checking(self, edge: Edge, states: np.ndarray) -> Iterator[Site]:
+        """FEFF runs cannot improve a fit where the surrogate is already far closer to FEFF than FEFF is to the data."""
+        for site in (site for state in states for site in edge.sites(state)):
+            if self.models.refusal(site) or self.models.predict([site]).uncertainty[0] > edge.fit.theory_error / 3:
+                yield site
 
     def finish(self, rng: np.random.Generator) -> tuple[Peak, np.ndarray]:
         """The most probable geometry, and samples of the posterior."""
@@ -88,7 +94,7 @@ class Search:
 
     def _settled(self, state: np.ndarray) -> Peak:
         """Descends, re-estimating the instrument and the size of the theory's error as the fit improves."""
-        for _ in range(6):
+        for attempt in range(6):
             before = [edge.fit.theory_error for edge in self.edges]
             for edge in self.edges:
                 model = self.models.models[edge.absorber]
@@ -96,10 +102,8 @@ class Search:
                 edge.fit = edge.fit.tuned(edge.predicted(model, state[None])[0], 0.5 * prediction.average()[1].mean())
             peak = self.posterior.polish(state, 3)
             state = peak.state
-            if (
-                all(edge.fit.theory_error > 0.8 * old for edge, old in zip(self.edges, before, strict=True))
-                and state is not self.best
-            ):
+            improving = any(edge.fit.theory_error < 0.8 * old for edge, old in zip(self.edges, before, strict=True))
+            if attempt and not improving:
                 break
         return peak
 
@@ -112,11 +116,8 @@ class Search:
             moves, step_sizes = [monte_carlo.Collective(directions, rng), *moves], [1 / np.sqrt(count), *step_sizes]
         chains = monte_carlo.init(self.states, self.posterior, self._step_sizes or step_sizes)
         lost = chains.costs > peak.cost + self.prior.moves.count + 10
-        states, costs = (
-            np.where(lost[:, None, None], peak.state, chains.states),
-            np.where(lost, peak.cost, chains.costs),
-        )
-        return replace(chains, states=states, costs=costs), moves
+        states = np.where(lost[:, None, None], peak.state, chains.states)
+        return replace(chains, states=states, costs=np.where(lost, peak.cost, chains.costs)), moves
 
     def _misfit(self, states: np.ndarray) -> np.ndarray:
         return np.hstack(

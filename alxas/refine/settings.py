@@ -28,7 +28,7 @@ class Target(Settings):
     column: str | None = None
     """A name, a number from 1, `A/B` or `ln(A/B)`; or an Athena group. By default the header decides."""
     window: tuple[float, float] | None = None
-    """In the file's eV. By default from 8 eV below the edge to 45 eV above it."""
+    """In the file's eV. By default from 8 eV below the edge to near the end of FEFF's range."""
     reference: Reference | None = None
 
 

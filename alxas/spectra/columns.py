@@ -1,6 +1,7 @@
 """A table of numbers under any header, as beamlines, Athena and spreadsheets write them."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -11,6 +12,7 @@ from alxas.errors import AlxasError
 Rows = list[tuple[int, list[float]]]
 """Line numbers, and the numbers on those lines."""
 
+_WORD = -np.inf  # stands for a cell of text
 _COMMENT = "#*!%"
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "-"}
 _UNITS = re.compile(r"[(\[].*[)\]]|k?ev|a\.?u\.?|arb\.?|units?", re.IGNORECASE)
@@ -21,14 +23,18 @@ class Columns:
     header: list[str]
     """The lines above the numbers."""
     names: list[str] | None
-    values: np.ndarray  # (rows, columns), NaN for an empty cell
+    values: np.ndarray  # (rows, columns), not finite for an empty cell or text
 
 
 def parse_columns(text: str, source: str) -> Columns:
     """The longest run of rows with one number of columns, by the separator that makes it longest."""
-    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;\"'|")]
+    lines = [
+        (number, line)
+        for number, line in enumerate(unicodedata.normalize("NFKC", text).splitlines(), 1)
+        if line.strip(" \t,;\"'|")
+    ]
     tables = {separator: _runs(lines, separator) for separator in (None, "\t", ";", ",", "|")}
-    separator = max(tables, key=lambda one: max(map(len, tables[one]), default=0))
+    separator = max(tables, key=lambda one: max(map(_quality, tables[one]), default=0))
     if len(rows := max(tables[separator], key=len, default=[])) < 8:
         raise AlxasError(f"{source}: no table of at least 8 rows of numbers was found.")
     first, width = rows[0][0], len(rows[0][1])
@@ -39,7 +45,7 @@ def parse_columns(text: str, source: str) -> Columns:
             (number, line) for number, line in lines if number > pieces[0][-1][0] and not _is_comment(line)
         )
         raise AlxasError(f"{source}: line {number} breaks the table: {line.strip()[:60]!r}. Mend it, or keep one scan.")
-    values = np.array([row for _, row in rows])
+    values = _values(rows)
     for row in np.flatnonzero(np.diff([number for number, _ in rows]) > 1):
         if row > 0 and np.diff(values[row - 1 : row + 2, 0]).prod() < 0:
             raise AlxasError(f"{source}: a second scan starts at line {rows[row + 1][0]}. Keep one scan.")
@@ -50,13 +56,24 @@ def parse_columns(text: str, source: str) -> Columns:
     return Columns(header, names and names[:used], values[:, :used])
 
 
+def _quality(rows: Rows) -> float:
+    """The number of rows, less a little for cells that are no numbers: a wrong separator leaves more of those."""
+    return len(rows) - float((~np.isfinite(_values(rows))).mean())
+
+
+def _values(rows: Rows) -> np.ndarray:
+    return np.array([row for _, row in rows])
+
+
 def _is_comment(line: str) -> bool:
     return line.lstrip(' \t"')[:1] in _COMMENT and not line.lstrip().lower().startswith("#n/a")
 
 
 def _runs(lines: list[tuple[int, str]], separator: str | None) -> list[Rows]:
     parsed = ((number, _numbers(line, separator) or []) for number, line in lines if not _is_comment(line))
-    return [list(run) for width, run in groupby(parsed, lambda row: len(row[1])) if width > 1]
+    return [
+        list(run) for words, run in groupby(parsed, lambda row: [cell == _WORD for cell in row[1]]) if len(words) > 1
+    ]
 
 
 def _belongs(run: Rows, table: Rows) -> bool:
@@ -83,11 +100,18 @@ def _numbers(line: str, separator: str | None) -> list[float] | None:
         and line.count(",") < len(cells) - 1
     ):
         return None
+    values = [_number(cell) for cell in cells]
+    numbers, words = sum(value is not None and not np.isnan(value) for value in values), values.count(None)
+    # A row may carry a word or two, such as the sample's name, but a sentence with numbers in it is no row.
+    is_row = numbers > 0 and (not words or numbers >= max(2, words))
+    return [_WORD if value is None else value for value in values] if is_row else None
+
+
+def _number(cell: str) -> float | None:
     try:
-        values = [np.nan if cell.lower() in _MISSING else float(_plain(cell)) for cell in cells]
+        return np.nan if cell.lower() in _MISSING else float(_plain(cell))
     except ValueError:
         return None
-    return values if np.isfinite(values).any() else None
 
 
 def _plain(cell: str) -> str:

@@ -7,6 +7,7 @@ from scipy.interpolate import CubicSpline
 
 POINTS = 200
 WIDTH = 54.0
+_COARSEST = 0.4  # eV
 PAPER_GRID_STARTS = {"C": 275.0, "N": 395.0, "O": 528.0}
 
 
@@ -19,15 +20,15 @@ def edge_energy(absorber: str, edge: str = "K") -> float | None:
 
 
 def grid_for(absorber: str, meshes: Sequence[np.ndarray]) -> np.ndarray:
-    """The mesh that all spectra share; else the paper's grid; else 200 points from just below the edge."""
+    """The mesh that all spectra share; else the paper's grid; else an even one over their range."""
     first = meshes[0]
     if len(meshes) > 1 and all(mesh is first or np.array_equal(mesh, first) for mesh in meshes):
         return first
     start, end = np.median([(mesh[0], mesh[-1]) for mesh in meshes], axis=0)
     paper_start = PAPER_GRID_STARTS.get(absorber, np.inf)
-    if abs(start - paper_start) < 15 and end > paper_start + WIDTH:
+    if abs(start - paper_start) < 15 and 0 < end - paper_start - WIDTH < 25:
         return np.linspace(paper_start, paper_start + WIDTH, POINTS)
-    return np.linspace(np.floor(start) - 1, np.floor(end) - 2, POINTS)
+    return np.linspace(np.floor(start) - 1, np.floor(end) - 2, max(POINTS, round((end - start) / _COARSEST)))
 
 
 def resample(energy: np.ndarray, mu: np.ndarray, grid: np.ndarray) -> np.ndarray:

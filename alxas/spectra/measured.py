@@ -47,6 +47,7 @@ def read_spectrum(path: str | Path, column: str | None = None) -> Spectrum:
     usable = np.isfinite(energy) & np.isfinite(mu)
     if usable.sum() < max(8, 0.5 * len(mu)):
         raise AlxasError(f"{path}: {taken} is mostly empty or not finite. Choose another with --column.")
+    taken += f", without {(~usable).sum()} incomplete rows" * (not usable.all())
     energy, places = np.unique(energy[usable], return_inverse=True)
     return Spectrum(energy, np.bincount(places, mu[usable]) / np.bincount(places), taken)
 
@@ -139,6 +140,8 @@ def _energy(table: Columns, source: str) -> tuple[np.ndarray, int, str]:
 def _signal(table: Columns, energy_column: int, source: str) -> tuple[np.ndarray, str]:
     numbered = {0} if energy_column == 1 and not _key((table.names or [""])[0]).strip("index") else set()
     others = [index for index in _filled(table) if index not in {energy_column, *numbered}]
+    if not others:
+        raise AlxasError(f"{source} has energies but no column of intensities.")
     found = others if len(others) == 1 else next(filter(None, (_matching(table, name) for name in _SIGNALS)), [])
     if len(found) == 1:
         return table.values[:, found[0]], _title(table, found[0])

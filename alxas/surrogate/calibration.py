@@ -1,6 +1,6 @@
 """From the members' raw spread to an error bar, fitted on molecules that the model was not trained on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
@@ -8,32 +8,37 @@ from scipy.optimize import minimize
 COVERAGE = 0.95
 """The share of points within 2σ."""
 UNMEASURED_CORRELATION = 0.3
-"""Between sites of one molecule, where the labels have too few such pairs. Cautious: QM9's is lower."""
+"""Between sites of one molecule, where the labels have too few such pairs. Cautious."""
+_SITES_TO_TILT = 100
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """σ² = (pointwise × spread)² + (sitewide × the site's mean spread)² + (relative × μ)²."""
+    """σ² = (pointwise × spread)² + (sitewide × the site's mean spread)² + (relative × μ)², times a factor per site.
+
+    That factor is log-linear in signs of trouble: how sharp the spectrum is, and any hints that the recipe gives.
+    """
 
     pointwise: float = 1.0
     sitewide: float = 0.0
     relative: float = 0.0
     correlation: float | None = None
+    tilt: list[list[float]] | None = None
+    """The signs' means, scales and weights."""
 
-    def sigma(self, mu: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    def sigma(self, mu: np.ndarray, spread: np.ndarray, hints: np.ndarray | None = None) -> np.ndarray:
         level = self.sitewide * spread.mean(axis=-1, keepdims=True)
-        return np.asarray(
-            np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu))
-        )
-
-    def scaled(self, factor: float) -> "Calibration":
-        return replace(
-            self, pointwise=factor * self.pointwise, sitewide=factor * self.sitewide, relative=factor * self.relative
-        )
+        sigma = np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu))
+        if self.tilt:
+            means, scales, weights = np.array(self.tilt, np.float32)
+            sigma *= _factor(((_signs(mu, hints) - means) / scales).clip(-3, 3) @ weights)
+        return np.asarray(sigma)
 
 
-def calibrate(truth: np.ndarray, mu: np.ndarray, spread: np.ndarray, geometries: np.ndarray) -> Calibration:
-    """All arrays are (sites, energies); `geometries` numbers the structure that each site belongs to."""
+def calibrate(
+    truth: np.ndarray, mu: np.ndarray, spread: np.ndarray, geometries: np.ndarray, hints: np.ndarray | None = None
+) -> Calibration:
+    """The spectra are (sites, energies); `geometries` names the structure that each site belongs to."""
     error, spread = (truth - mu).astype(float), spread.astype(float) + 1e-9
     typical = np.abs(error).mean() + 1e-9
     start = np.log([typical / spread.mean(), 0.3 * typical / spread.mean(), 0.1 * typical / np.abs(mu).mean()])
@@ -43,10 +48,37 @@ def calibrate(truth: np.ndarray, mu: np.ndarray, spread: np.ndarray, geometries:
         # A few sites must not talk σ out of following the spread, which is what flags new territory.
         return float((np.log(sigma) + np.abs(error) / sigma).mean() + np.square(logs - start).sum() / len(mu))
 
-    shape = Calibration(*np.exp(minimize(laplace_loss, start, method="L-BFGS-B").x).tolist())
-    scores = error / shape.sigma(mu, spread)
-    factor = np.quantile(np.abs(scores), COVERAGE) / 2 * np.sqrt(1 + 4 / len(mu))
-    return replace(shape.scaled(float(factor)), correlation=correlation_within(scores, geometries))
+    shape = np.exp(minimize(laplace_loss, start, method="L-BFGS-B").x)
+    sigma, tilt = Calibration(*shape).sigma(mu, spread), None
+    if len(mu) >= _SITES_TO_TILT:
+        tilt, left_out = _tilt(_signs(mu, hints), np.log(np.abs(error).mean(axis=1) / sigma.mean(axis=1) + 1e-9))
+        sigma *= _factor(left_out)
+    scores = error / sigma
+    pointwise, sitewide, relative = shape * np.quantile(np.abs(scores), COVERAGE) / 2 * np.sqrt(1 + 4 / len(mu))
+    return Calibration(float(pointwise), float(sitewide), float(relative), correlation_within(scores, geometries), tilt)
+
+
+def _signs(mu: np.ndarray, hints: np.ndarray | None) -> np.ndarray:
+    steps = mu[:, 1:] - mu[:, :-1]
+    sizes = np.abs(mu).max(axis=1), np.abs(steps).sum(axis=1), np.abs(steps[:, 1:] - steps[:, :-1]).sum(axis=1)
+    sharpness = np.log(np.array(sizes).T + 1e-12)
+    return sharpness if hints is None else np.hstack([sharpness, hints])
+
+
+def _factor(logs: np.ndarray) -> np.ndarray:
+    return np.exp(logs.clip(-0.8, 1.2))[:, None]
+
+
+def _tilt(signs: np.ndarray, logs: np.ndarray) -> tuple[list[list[float]], np.ndarray]:
+    """A ridge regression with the penalty that does best on left-out sites, and its left-out predictions."""
+    means, scales, logs = signs.mean(axis=0), signs.std(axis=0) + 1e-3, logs - logs.mean()
+    x, fits = ((signs - means) / scales).clip(-3, 3), []
+    for penalty in (3, 30, 300, 1e6):
+        solver = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T)
+        residuals = (logs - x @ solver @ logs) / (1 - (x * solver.T).sum(axis=1))
+        fits.append((np.square(residuals).sum(), solver @ logs, logs - residuals))
+    _, weights, left_out = min(fits, key=lambda fit: fit[0])
+    return [means.tolist(), scales.tolist(), weights.tolist()], left_out
 
 
 def correlation_within(scores: np.ndarray, geometries: np.ndarray) -> float:

@@ -66,6 +66,7 @@ class HeldOut:
     labels: Sequence[Label]
     mu: np.ndarray
     spread: np.ndarray
+    hints: np.ndarray | None = None
 
 
 class Model(ABC, Generic[RecipeSettings]):
@@ -122,8 +123,10 @@ class Model(ABC, Generic[RecipeSettings]):
         for group in () if checked else by_structure(sites):
             if reason := fault_in(group[0].atoms, as_is=True) or next(filter(None, map(self.refusal, group)), None):
                 raise AlxasError(f"{group[0].name}: {reason}")
-        mu, spread = self._raw(sites)
-        return Prediction(self.energy, mu, self.calibration.sigma(mu, spread), spread, self.calibration.correlation)
+        mu, spread, hints = self._raw(sites)
+        return Prediction(
+            self.energy, mu, self.calibration.sigma(mu, spread, hints), spread, self.calibration.correlation
+        )
 
     def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = SILENT) -> None:
         """Learns from all the labels, starting from the present state where that still applies, and calibrates σ."""
@@ -155,37 +158,35 @@ class Model(ABC, Generic[RecipeSettings]):
 
     def calibrate(self, labels: Sequence[Label]) -> None:
         """Fits σ anew, to labels that the model was not trained on."""
+        labels = labels[:MOST_CALIBRATED]
         self._calibrate(HeldOut(labels, *self._raw([label.site for label in labels])))
 
     def _calibrate(self, held_out: HeldOut) -> None:
         if not np.isfinite(held_out.mu).all():
             raise AlxasError("Training diverged. Check the labels with `alxas data audit`, or lower the learning rate.")
-        labels, rows = held_out.labels[:MOST_CALIBRATED], slice(MOST_CALIBRATED)
-        geometries = np.array([geometry_key(label.site.atoms) for label in labels])
-        self.calibration = calibrate(
-            spectra_on(labels, self.energy), held_out.mu[rows], held_out.spread[rows], geometries
-        )
+        geometries = np.array([geometry_key(label.site.atoms) for label in held_out.labels])
+        truth = spectra_on(held_out.labels, self.energy)
+        self.calibration = calibrate(truth, held_out.mu, held_out.spread, geometries, held_out.hints)
 
-    def _raw(self, sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray]:
-        mu, spread = np.empty((2, len(sites), len(self.energy)), np.float32)
-
-        def fill(rows: slice) -> None:
-            mu[rows], spread[rows] = (part.cpu().numpy() for part in self._predict(sites[rows]))
+    def _raw(self, sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        def predicted(rows: slice) -> list[np.ndarray]:
+            return [part.cpu().numpy() for part in self._predict(sites[rows])]
 
         with torch.no_grad():
             if len(sites) < self.sites_worth_sharing:
-                fill(slice(None))
+                mu, spread, *hints = predicted(slice(None))
             else:
-                list(across_cores(fill, shares(len(sites), self.sites_at_once, self.device), self.device))
-        return mu, spread
+                parts = across_cores(predicted, shares(len(sites), self.sites_at_once, self.device), self.device)
+                mu, spread, *hints = map(np.concatenate, zip(*parts, strict=True))
+        return mu, spread, hints[0] if hints else None
 
     @abstractmethod
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut | None:
         """Trains, and returns what to calibrate σ on."""
 
     @abstractmethod
-    def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, Tensor]:
-        """μ and the raw spread, each (sites, energies)."""
+    def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
+        """μ and the raw spread, each (sites, energies); and perhaps (sites, K) hints for the calibration."""
 
     @abstractmethod
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

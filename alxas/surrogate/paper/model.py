@@ -13,7 +13,7 @@ from alxas.dataset.splits import lasting_split
 from alxas.progress import Progress
 from alxas.structures.sites import Site
 from alxas.surrogate.descriptors import PAPER_ELEMENTS, Acsf
-from alxas.surrogate.model import HeldOut, Model, each_result
+from alxas.surrogate.model import MOST_CALIBRATED, HeldOut, Model, each_result
 from alxas.surrogate.paper.stack import Stack
 from alxas.surrogate.paper.training import PaperSettings, train_stack
 
@@ -67,6 +67,7 @@ class Paper(Model[PaperSettings]):
                 self.stack.load_members(rows, state)
                 advance(1)
         self.stack.to(self.device)
+        valid = valid[:MOST_CALIBRATED]
         return HeldOut(valid, *self._raw([label.site for label in valid])) if settings.calibrated else None
 
     def _stack(self, widths: Sequence[Sequence[int]], features: int) -> Stack:

@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from alxas.surrogate.gaussian_process import GaussianProcess
 from alxas.surrogate.threads import across_cores
 
-DEGREES = 4  # phase shifts up to l = 3
-
 
 @dataclass(frozen=True)
 class Inputs:
@@ -18,7 +16,11 @@ class Inputs:
     whole: Tensor  # (B, W)
     numbers: Tensor  # (B, P) each potential's element; 0 where the cluster has none
 
-    def __getitem__(self, rows: Tensor | slice) -> "Inputs":
+    @property
+    def of_absorber(self) -> Tensor:
+        return torch.cat([self.local[:, 0], self.whole], dim=1)
+
+    def __getitem__(self, rows: int) -> "Inputs":
         return Inputs(self.local[rows], self.whole[rows], self.numbers[rows])
 
 
@@ -32,6 +34,7 @@ class Members(nn.Module):
     def __init__(self, elements: list[int]) -> None:
         super().__init__()
         self.elements, self.potentials, self.heaviest = elements, 1 + len(elements), max(elements)
+        self.blocks = self.potentials + 3
         self.processes = nn.ModuleDict()
         self.tables: dict[str, Tensor] = {}
 
@@ -49,7 +52,7 @@ class Members(nn.Module):
             self._set_scales(inputs)
         self.tables |= {f"examples.{name}": tensor for name, tensor in vars(inputs).items()}
         donors = torch.from_numpy(rng.permutation(len(groups))).to(groups.device)
-        views, generators = self._views(inputs, len(targets)), rng.spawn(len(targets))
+        views, generators = self._views(inputs), rng.spawn(len(targets))
         deviations = torch.zeros(len(groups), len(targets), device=groups.device)
         for block, (features, numbers) in enumerate(views):
             if numbers.any() and str(block) not in self.processes:
@@ -71,18 +74,18 @@ class Members(nn.Module):
 
         return list(across_cores(left_out, range(len(targets)), groups.device)), deviations
 
-    def mean(self, inputs: Inputs, blocks: int) -> list[Tensor]:
+    def mean(self, inputs: Inputs) -> list[Tensor]:
         curves = []
-        for block, (features, numbers) in enumerate(self._views(inputs, blocks)):
+        for block, (features, numbers) in enumerate(self._views(inputs)):
             if str(block) in self.processes and numbers.any():
                 curves.append(self.tables[f"means.{block}"][numbers] + self._process(block).mean(features))
             else:
                 curves.append(features.new_zeros(len(features), self.tables["means.0"].shape[1]))
         return curves
 
-    def deviations(self, inputs: Inputs, blocks: int) -> Tensor:
-        deviations = inputs.whole.new_zeros(len(inputs.whole), blocks)
-        for block, (features, numbers) in enumerate(self._views(inputs, blocks)):
+    def deviations(self, inputs: Inputs) -> Tensor:
+        deviations = inputs.whole.new_zeros(len(inputs.whole), self.blocks)
+        for block, (features, numbers) in enumerate(self._views(inputs)):
             if str(block) in self.processes and (rows := numbers > 0).any():
                 deviations[rows, block] = self._process(block).deviation(features[rows])
         return deviations
@@ -95,10 +98,10 @@ class Members(nn.Module):
         """The processes' inputs are left out: all are made from the one set of examples in the tables."""
         return {name: tensor for name, tensor in self.state_dict().items() if not name.endswith("inputs")} | self.tables
 
-    def restore(self, tensors: dict[str, Tensor], blocks: int) -> None:
+    def restore(self, tensors: dict[str, Tensor]) -> None:
         self.tables = {name: tensor for name, tensor in tensors.items() if not name.startswith("processes.")}
         examples = Inputs(*(self.tables[f"examples.{field.name}"] for field in fields(Inputs)))
-        for block, (features, numbers) in enumerate(self._views(examples, blocks)):
+        for block, (features, numbers) in enumerate(self._views(examples)):
             if f"processes.{block}.scores" in tensors:
                 self.processes[str(block)] = process = GaussianProcess(features.shape[1]).to(features.device)
                 process.inputs = features[numbers > 0]
@@ -123,7 +126,7 @@ class Members(nn.Module):
         means = (inputs.whole[:, -self.potentials :, None] * local).sum(dim=1)
         return torch.cat([inputs.whole, inputs.numbers[:, :1], means], dim=1)
 
-    def _views(self, inputs: Inputs, blocks: int) -> list[tuple[Tensor, Tensor]]:
+    def _views(self, inputs: Inputs) -> list[tuple[Tensor, Tensor]]:
         """For each block, its standardised features and the element that it belongs to."""
         tables = self.tables
         local = (
@@ -134,7 +137,7 @@ class Members(nn.Module):
         whole = (self._whole(inputs, local) - tables["whole_means"]) / tables["whole_scales"]
         # Each potential pulls on the Fermi level in proportion to its share of the atoms.
         whole = torch.cat([whole, (4 * inputs.whole[:, -self.potentials :, None] * local).flatten(1)], dim=1)
-        slots = [block if block < self.potentials else 0 for block in range(blocks)]
+        slots = [block if block < self.potentials else 0 for block in range(self.blocks)]
         return [(torch.cat([local[:, slot], whole], dim=1), inputs.numbers[:, slot]) for slot in slots]
 
     def _means_by(self, numbers: Tensor, values: Tensor) -> Tensor:
