@@ -21,8 +21,8 @@ from alxas.structures.qm9 import qm9_molecules
 
 
 def reserved_cases(count: int = 10) -> dict[str, tuple]:
-    """The first reserved QM9 molecules that have just one O or just one N, the two edges in turn."""
-    cases, molecules = {}, list(qm9_molecules(lambda qm9_id: qm9_id % 10 == 0 and qm9_id <= 1000))
+    """The first reserved QM9 molecules from id 60 on that have just one O or just one N, the two edges in turn."""
+    cases, molecules = {}, list(qm9_molecules(lambda qm9_id: qm9_id % 10 == 0 and 60 <= qm9_id <= 1000))
     for number in range(count):
         absorber = "ON"[number % 2]
         atoms = next(one for one in molecules if one.symbols.count(absorber) == 1 and one.info["name"] not in cases)

@@ -2,7 +2,7 @@
 # Run it on your own with: alxas campaign run screening --set screening.structures=pool.xyz --set absorber=N
 experiment: screening
 absorber: O
-# recipe: scattering  # the default where it applies; direct is a thousand times faster, for very large pools
+# recipe: scattering  # the default where it applies; direct is hundreds of times faster, for very large pools
 start: shipped        # begin from the shipped labels where they apply; or `nothing`, or your own dataset
 
 screening:

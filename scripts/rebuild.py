@@ -23,7 +23,7 @@ from alxas.structures.xyz import format_frame
 from alxas.surrogate import distillation
 
 LABELS_PER_ABSORBER = 440
-LESSONS = {"C": 32_000, "N": 16_000, "O": 16_000}
+LESSONS = {"C": 28_000, "N": 12_000, "O": 16_000}
 STUDENT = {"members": 1, "batch_size": 256, "steps": 3500, "weight_decay": 0.02}
 
 

@@ -115,8 +115,11 @@ class RefineExperiment:
         return outcome
 
     def _geometry_section(self, outcome: Outcome, result: Refinement) -> Section:
-        shown = set(result.findings.query("at_absorber and unit == 'Å' and status != 'held'")["quantity"][:4])
-        samples = {one.name: one.of(result.states) for one in self.refiner.quantities if one.name in shown}
+        lengths = result.findings.query("at_absorber and unit == 'Å' and status != 'held'").round(5)
+        shown = lengths.drop_duplicates(["refined", "sigma"]).head(4).set_index("quantity")["refined"]
+        samples = {
+            one.name: one.of(result.states) - shown[one.name] for one in self.refiner.quantities if one.name in shown
+        }
         section = Section(
             title="Distances and angles",
             text=[
@@ -132,7 +135,7 @@ class RefineExperiment:
                     kind="histogram",
                     table="distributions",
                     x=next(iter(samples)),
-                    x_label="distance (Å)",
+                    x_label="departure from the refined distance (Å)",
                     y_label="samples",
                     curves=[Curve(column=name, label=name) for name in samples],
                     caption=f"{', '.join(samples)} in the sampled structures, which are in samples.extxyz.",

@@ -107,7 +107,7 @@ def add_costs(
     if history and history.stop:
         outcome.summary |= {"rounds": len(history.rounds), "stop": history.stop, "sigma_scale": history.sigma_scale}
         section.text.append(
-            f"The loop stopped after {len(history.rounds)} rounds, because {STOP_REASONS[history.stop]}."
+            f"The loop stopped after round {len(history.rounds)}, because {STOP_REASONS[history.stop]}."
         )
         _add_audits(outcome, section, history)
     if history and history.rounds:

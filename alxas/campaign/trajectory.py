@@ -84,7 +84,7 @@ class TrajectoryExperiment:
             "frame_correlation": correlation,
         }
         outcome = Outcome(report, {"average": table}, summary)
-        sources = {"frame_spread": "spread between frames", "sampling_sigma": "sampling error", "sigma": "model's σ"}
+        sources = {"sampling_sigma": "sampling error", "sigma": "model's σ"}
         figures = [
             Figure(
                 table="average",
@@ -100,8 +100,7 @@ class TrajectoryExperiment:
                 x_label=ENERGY,
                 y_label="standard deviation of μ",
                 curves=[Curve(column=column, label=label) for column, label in sources.items()],
-                caption="How much the frames differ, and the two errors of their average. The sampling error is from "
-                "block averages.",
+                caption="The two errors of the average. The sampling error is from block averages.",
             ),
         ]
         text = (

@@ -128,14 +128,15 @@ class Loop:
         with self._on_idle_cores():
             sites = self.proposer(self.surrogate, rng)
             found = survey(sites, self.surrogate, self.predict, settings.threshold, rng, self.progress)
-        room = min(settings.batch, settings.budget - history.spent)
         uncertain = self._open(found.uncertain.kept, len(found.uncertain.kept), rng)
         if not uncertain:
             return self._close(found.trusted.kept, rng)
         if stop := self._limit():
             return stop
 
-        audits = self._open(found.trusted.kept, min(math.ceil(settings.audit * room), room - 1), rng)
+        room = min(settings.batch, settings.budget - history.spent)
+        share = math.floor(settings.audit * min(room, len(uncertain)) + rng.random())
+        audits = self._open(found.trusted.kept, min(share, room - 1), rng)
         chosen = self._select(uncertain, min(room - len(audits), len(uncertain)), rng)
         sent = self._commit(chosen, audits)
         mean_sigma = found.sigma_sum / found.predicted if found.predicted else None

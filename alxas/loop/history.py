@@ -13,7 +13,7 @@ _RECENT_AUDITS, _AUDITS_TO_SHRINK = 50, 20
 
 Stop = Literal["trusted", "budget", "rounds"]
 STOP_REASONS = {
-    "trusted": "nothing that FEFF had not been asked about was left over the threshold",
+    "trusted": "no site over the threshold was left to send to FEFF",
     "budget": "the FEFF budget was spent",
     "rounds": "the round limit was reached",
 }

@@ -106,7 +106,8 @@ class Edge:
     def _subtract(self, reference: Spectrum, window: tuple[float, float], computed: np.ndarray) -> None:
         """The reference, whose structure is known, fixes the shift, the broadening and the scale."""
         fit, fraction = self.fit, self.measurement.fraction
-        known = Fit.of(reference, window, fit.grid, fit.edge, fit.instrument.shift).aligned(computed).tuned(computed)
+        known = Fit.of(reference, window, fit.grid, fit.edge, fit.instrument.shift).aligned(computed)
+        known = replace(known, free_onset=True).tuned(computed).tuned(computed)
         measured = np.interp(fit.energy, known.energy, known.mu)
         mu = fit.mu if self.measurement.is_difference else fit.mu - measured
         scale = known.fitted(computed)[1]

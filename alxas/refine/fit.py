@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import orth
@@ -75,6 +76,7 @@ class Fit:
     instrument: Instrument
     theory_error: float = 0.1
     difference: Difference | None = None
+    free_onset: bool = False
 
     @classmethod
     def of(cls, spectrum: Spectrum, window: tuple[float, float], grid: np.ndarray, edge: float, shift: float) -> "Fit":
@@ -117,6 +119,13 @@ class Fit:
     def r_factor(self, computed: np.ndarray) -> float:
         return float(np.square(self.mu - self.fitted(computed)[0]).sum() / np.square(self.mu).sum())
 
+    @property
+    def estimates(self) -> dict[str, Any]:
+        return {"instrument": vars(self.instrument), "theory_error": self.theory_error, "free_onset": self.free_onset}
+
+    def with_estimates(self, estimates: dict[str, Any]) -> "Fit":
+        return replace(replace(self, **estimates), instrument=Instrument(**estimates["instrument"]))
+
     def aligned(self, computed: np.ndarray) -> "Fit":
         """Finds the shift from afar, then tunes."""
         shifts = self.instrument.shift + np.arange(-_SHIFT_SEARCH, _SHIFT_SEARCH, 0.4)
@@ -156,7 +165,7 @@ class Fit:
 
     @property
     def _onset_sigma(self) -> float:
-        return min(_ONSET_PER_ERROR * self.theory_error, 3.0)
+        return min(_ONSET_PER_ERROR * self.theory_error, 3.0) if self.free_onset else 0.01
 
     @cached_property
     def _origin(self) -> np.ndarray | float:

@@ -18,7 +18,6 @@ from alxas.oracle.labeller import Labeller
 from alxas.progress import SILENT, Progress
 from alxas.refine.edges import ByAbsorber, Edge, Measurement
 from alxas.refine.findings import findings, quantities
-from alxas.refine.fit import Instrument
 from alxas.refine.frame import Frame
 from alxas.refine.freedom import moves_for
 from alxas.refine.posterior import Peak, Posterior
@@ -71,10 +70,8 @@ class Refiner:
         """`models` has one model per absorber, trained on the `known` labels or not at all."""
         self._oracle, self._folder, self._progress = oracle, folder, progress
         starts = self._prepare()
-        before = [
-            (edge.fit.fitted(spectrum)[0], edge.fit.r_factor(spectrum))
-            for edge, spectrum in zip(self.edges, starts, strict=True)
-        ]
+        fits = [replace(edge.fit, free_onset=True).tuned(start) for edge, start in zip(self.edges, starts, strict=True)]
+        before = [(fit.fitted(start)[0], fit.r_factor(start)) for fit, start in zip(fits, starts, strict=True)]
         surrogate = ByAbsorber(models)
         search = Search(self.prior, self.edges, surrogate, self.sampling, folder, progress)
         engine = Loop(
@@ -89,8 +86,8 @@ class Refiner:
             folder.write(_RESULT, saved)
             for model in models:
                 save_model(model, folder.path / MODEL / (model.absorber if len(models) > 1 else ""))
-        for edge, (instrument, error) in zip(self.edges, saved["fits"], strict=True):
-            edge.fit = replace(edge.fit, instrument=Instrument(**instrument), theory_error=error)
+        for edge, estimates in zip(self.edges, saved["fits"], strict=True):
+            edge.fit = edge.fit.with_estimates(estimates)
         peak = Peak(np.array(saved["state"]), 0.0, np.array(saved["curvature"]))
         return self._verdict(peak, np.array(saved["samples"]), before, engine.history)
 
@@ -117,7 +114,7 @@ class Refiner:
                 "Too few labels were made to train a model for this structure. Raise loop.budget or loop.rounds."
             )
         peak, samples = search.finish(rng)
-        fits = [(vars(edge.fit.instrument), edge.fit.theory_error) for edge in self.edges]
+        fits = [edge.fit.estimates for edge in self.edges]
         return {
             "state": peak.state.tolist(),
             "curvature": peak.curvature.tolist(),

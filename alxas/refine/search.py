@@ -10,7 +10,6 @@ from alxas.loop.run_folder import RunFolder
 from alxas.progress import Progress
 from alxas.refine import monte_carlo
 from alxas.refine.edges import ByAbsorber, Edge
-from alxas.refine.fit import Instrument
 from alxas.refine.moves import Move
 from alxas.refine.posterior import Peak, Posterior, deviations
 from alxas.refine.settings import Sampling
@@ -19,6 +18,7 @@ from alxas.surrogate.protocol import Surrogate
 
 _MOST_CHAINS_KEPT = 128
 _SAVED = "search.json"
+_POOR_THEORY = 0.01
 _FIRST_STEP = 0.02  # Å
 _BLIND_SPREAD = 0.6  # of the prior's width, for the first labels of a model that starts from nothing
 
@@ -41,8 +41,8 @@ class Search:
         self._step_sizes: Sequence[float] | None = None
         if saved := folder.read(_SAVED):
             self.best, self.states = np.array(saved["best"]), np.array(saved["states"])
-            for edge, (instrument, error) in zip(edges, saved["fits"], strict=True):
-                edge.fit = replace(edge.fit, instrument=Instrument(**instrument), theory_error=error)
+            for edge, estimates in zip(edges, saved["fits"], strict=True):
+                edge.fit = edge.fit.with_estimates(estimates)
 
     @property
     def can_predict(self) -> bool:
@@ -88,11 +88,19 @@ class Search:
         found = [self.posterior.polish(chains.states[row], 4) for row in chains.costs.argsort()[:2]]
         self.best, self.states = min([peak, *found], key=lambda one: one.cost).state, chains.states
         self._step_sizes = chains.step_sizes.tolist()
-        fits = [(vars(edge.fit.instrument), edge.fit.theory_error) for edge in self.edges]
+        fits = [edge.fit.estimates for edge in self.edges]
         self.folder.write(_SAVED, {"best": self.best.tolist(), "states": self.states.tolist(), "fits": fits})
         return np.concatenate([self.best[None], self.states])
 
     def _settled(self, state: np.ndarray) -> Peak:
+        """The peak near a state. The edge's own shift is freed last, lest it take the blame for a wrong geometry."""
+        peak = self._descended(state)
+        loose = [edge for edge in self.edges if not edge.fit.free_onset and edge.fit.theory_error > _POOR_THEORY]
+        for edge in loose:
+            edge.fit = replace(edge.fit, free_onset=True)
+        return self._descended(peak.state) if loose else peak
+
+    def _descended(self, state: np.ndarray) -> Peak:
         """Descends, re-estimating the instrument and the size of the theory's error as the fit improves."""
         for attempt in range(6):
             before = [edge.fit.theory_error for edge in self.edges]

@@ -14,7 +14,7 @@ from alxas.surrogate.model import choose_device
 
 def default_steps(labels: int, batch_size: int) -> int:
     """Eighty epochs of a small set; of a large one, what takes minutes on two cores, but at least two."""
-    return int(np.clip(80 * labels / batch_size, 300, max(4000, 2 * labels / batch_size)))
+    return int(np.clip(80 * labels / batch_size, 300, max(3000, 2 * labels / batch_size)))
 
 
 def train_network(

@@ -28,11 +28,13 @@ class Layout:
         assert curves is not None
         fermi = curves.fermi_index
         solved = edge.solved_energies(curves.mesh, curves.kinetic.imag, fermi, points, resolution)
-        cutoff = edge.cutoff_matrix(curves.mesh, points, fermi) @ edge.interpolation_matrix(curves.mesh, solved)
+        cutoff = edge.cutoff_matrix(curves.mesh, points, fermi)
+        spline = edge.interpolation_matrix(curves.mesh, solved).T
         mesh, nodes = label.energy - label.energy[fermi], curves.mesh[solved].real
         arrays = {
             "cutoff": np.stack([cutoff.imag.T, cutoff.real.T], axis=1).reshape(-1, points),
             "mesh": mesh, "mesh_slope": edge.slope_matrix(mesh), "nodes": nodes, "slope": edge.slope_matrix(nodes),
+            "spline": np.stack([spline.real, spline.imag], axis=-1),
             "branches": np.full((elements[-1] + 1, DEGREES, 1), np.nan),
         }  # fmt: skip
         tables = {name: torch.tensor(array, dtype=torch.float32, device=device) for name, array in arrays.items()}
@@ -70,8 +72,17 @@ class Layout:
         present = torch.tensor(shifts.any(axis=(1, 2)), device=branches.device)
         return present, [branches.new_tensor(block) for block in flat]
 
+    def splined(self, values: Tensor) -> Tensor:
+        """From the solved energies to all of FEFF's."""
+        return values @ torch.view_as_complex(self.tables["spline"].contiguous())
+
+    def filled_in(self, absorption: Tensor) -> Tensor:
+        """A resonance is a pole just below the real axis, which a spline follows far better in 1 / (F + i)."""
+        inverse = self.splined(1 / (absorption + 1j))
+        return 1 / torch.complex(inverse.real, inverse.imag.clamp(max=-1e-3)) - 1j
+
     def spectrum(self, absorption: Tensor, offsets: Tensor) -> Tensor:
-        """From the complex absorption at the solved energies to μ at `offsets` eV from the edge."""
+        """From the complex absorption on FEFF's energies to μ at `offsets` eV from the edge."""
         mu = torch.view_as_real(absorption).flatten(-2) @ self.tables["cutoff"]
         return edge.on_grid(mu, offsets, self.tables["mesh"], self.tables["mesh_slope"])
 

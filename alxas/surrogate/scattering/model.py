@@ -109,7 +109,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             by_t[rows] = torch.einsum("benl,bnp->bple", by_atom, pick(potentials.members[rows], order).to(t))
         offsets = torch.from_numpy(grid - self.energy[0]).to(edge_energy) - edge_energy
         phase = torch.exp(2j * shifts[:, 0, 1].real)
-        absorption = background + amplitude * phase * chi
+        absorption = self.layout.filled_in(background + amplitude * phase * chi)
         mu = self.layout.spectrum(absorption, offsets)
         if deviations is None:
             return mu, torch.zeros_like(mu)
@@ -122,7 +122,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         d_chi = torch.einsum("bmple,bple->bme", d_shifts, by_shifts) + d_kinetic * by_kinetic[:, None]
         d_chi = d_chi + 2j * d_shifts[:, :, 0, 1].real * chi[:, None]
         change = d_background + phase[:, None] * (d_amplitude * chi[:, None] + amplitude[:, None] * d_chi)
-        members = self.layout.spectrum(absorption[:, None] + change, offsets[:, None] - d_edge)
+        members = self.layout.spectrum(absorption[:, None] + self.layout.splined(change), offsets[:, None] - d_edge)
         return mu, (members - mu[:, None]).square().mean(dim=1).sqrt()
 
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
