@@ -61,9 +61,9 @@ def scattering() -> None:
         alxas.Store(f"{folder}/labels.sqlite") as store,
         alxas.Labeller(alxas.Feff(workers), store) as labeller,
     ):
-        wall = seconds(lambda: labeller.label(sites[: 16 * workers.capacity]))
+        labeller.label(sites[: 16 * workers.capacity])
         feff, new = labeller.tally.seconds / labeller.tally.runs / workers.capacity, list(store.labels())
-        print(f"labelling: workers {labeller.tally.seconds / wall / workers.capacity:.0%} busy, start-up included")
+        print(f"labelling: workers {labeller.busy_share:.0%} busy, start-up included")
     print(f"scattering: {ours * 1e3:.1f} ms a site against FEFF's {feff * 1e3:.0f} ms: {feff / ours:.0f}×")
 
     energies = len(model.layout.tables["nodes"])

@@ -2,7 +2,7 @@
 # so it makes no FEFF runs. Run it with: alxas campaign run random
 experiment: random
 absorber: C          # or N or O
-recipe: direct       # or scattering, ridge, or paper; only direct and paper have members with errors of their own
+recipe: scattering   # or direct, ridge or paper
 
 random:
   test_share: 0.1

@@ -93,10 +93,7 @@ class RandomExperiment:
             outcome.summary["member_log_error"] = float(table["members"].mean())
             curves.append(Curve(column="members", label="single members"))
         else:
-            text.append(
-                "This recipe's members are not trained apart, so they have no error of their own. Set recipe to "
-                "paper or direct."
-            )
+            text.append("This recipe has no members: its σ comes from a posterior.")
         figure = Figure(
             kind="histogram",
             table="errors",

@@ -109,6 +109,7 @@ def add_costs(
         section.text.append(
             f"The loop stopped after round {len(history.rounds)}, because {STOP_REASONS[history.stop]}."
         )
+        outcome.summary["workers_busy"] = history.workers_busy
         _add_audits(outcome, section, history)
     if history and history.rounds:
         outcome.tables["rounds"] = pd.DataFrame([one.model_dump() for one in history.rounds])

@@ -93,7 +93,7 @@ class Loop:
             self._collect() if history.was_audited else self._learn()
             if not self.labels and (broken := [one for one in self.folder.store.failures() if not one.lasting]):
                 raise all_failed(len(broken), broken[0].reason)
-        history.stop = stop
+        history.stop, history.workers_busy = stop, self._labeller.busy_share or history.workers_busy
         self._save()
         return history
 

@@ -65,6 +65,7 @@ class History(BaseModel):
     audited_at: int | None = None
     """The round in which nothing was uncertain and a closing audit was sent."""
     stop: Stop | None = None
+    workers_busy: float | None = None
 
     @property
     def was_audited(self) -> bool:

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -28,6 +29,8 @@ class Tally:
     known: int = 0
     runs: int = 0
     seconds: float = 0.0
+    first_sent: float = 0.0
+    last_arrived: float = 0.0
     failures: Counter[str] = field(default_factory=Counter)
     known_failures: Counter[str] = field(default_factory=Counter)
 
@@ -57,6 +60,12 @@ class Labeller:
     def in_flight(self) -> list[Site]:
         with self._changed:
             return list(self._flying.values())
+
+    @property
+    def busy_share(self) -> float | None:
+        """Of the workers' time between the first job's sending and the last one's arrival."""
+        span = self.tally.last_arrived - self.tally.first_sent
+        return self.tally.seconds / (span * self.oracle.capacity) if self.tally.seconds else None
 
     def is_settled(self, site: Site) -> bool:
         """Whether the site is labelled, on its way, or known to fail."""
@@ -102,6 +111,7 @@ class Labeller:
         return [result for site in sites if (result := self.store.find(site, self.oracle.theory))]
 
     def _start(self, group: list[Site]) -> None:
+        self.tally.first_sent = self.tally.first_sent or time.monotonic()
         self.oracle.submit(group[0]).add_done_callback(lambda done: self._arrived.put((group, done)))
 
     def _write(self) -> None:
@@ -135,6 +145,7 @@ class Labeller:
         return [result, *(replace(result, site=site, runs=0, seconds=0.0) for site in group[1:])]
 
     def _count(self, result: Result, group: list[Site]) -> None:
+        self.tally.last_arrived = time.monotonic()
         self.tally.runs += result.runs
         self.tally.seconds += result.seconds
         if isinstance(result, Label):

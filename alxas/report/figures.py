@@ -44,15 +44,8 @@ def _curves(axes: Axes, figure: Figure, table: pd.DataFrame, offset: float = 0.0
         colour, x, y = _colour(curve, number), table[figure.x], table[curve.column] + offset
         marker = "o" if len(table) <= 25 or curve.style == "points" else ""
         line = {"dashed": "--", "points": ""}.get(curve.style, "-")
-        axes.plot(
-            x,
-            y,
-            color=colour,
-            marker=marker,
-            markersize=4 if len(table) <= 25 else 2,
-            linestyle=line,
-            label=curve.label,
-        )
+        size, width = 4 if len(table) <= 25 else 2, 2.2 if curve.style == "reference" and not curve.band else 1.2
+        axes.plot(x, y, color=colour, marker=marker, ms=size, linestyle=line, linewidth=width, label=curve.label)
         if curve.band:
             band = 2 * table[curve.band]
             axes.fill_between(x, y - band, y + band, color=colour, alpha=0.25, linewidth=0)
@@ -71,7 +64,9 @@ def _waterfall(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:
         _curves(axes, figure, rows, -number * step)
         end = rows[figure.x].iloc[-1], rows[figure.curves[0].column].iloc[-1] - number * step
         axes.annotate(str(name)[:48], end, (0, 5), textcoords="offset points", ha="right", fontsize=8)
-    axes.set_yticks([])
+    # The curves set the limits: one very wide band must not squeeze them.
+    top = max(line.get_ydata().max() for line in axes.lines)
+    axes.set(yticks=[], ylim=(-(len(groups) - 0.7) * step, top + 0.3 * step))
 
 
 def _scatter(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:

@@ -153,7 +153,7 @@ class Model(ABC, Generic[RecipeSettings]):
             raise
 
     def member_spectra(self, sites: Sequence[Site]) -> Tensor | None:
-        """(members, sites, energies), for a recipe whose members are trained apart from each other."""
+        """(members, sites, energies), for a recipe that has members."""
         return None
 
     def calibrate(self, labels: Sequence[Label]) -> None:

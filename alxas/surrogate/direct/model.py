@@ -29,23 +29,25 @@ class Direct(DifferentiableModel[DirectSettings]):
         return self.settings.radius
 
     def spectra(self, batch: Batch) -> Tensor:
-        return self._members(batch)[0].mean(dim=0)
+        return self._members(batch).mean(dim=0)
 
     def member_spectra(self, sites: Sequence[Site]) -> Tensor:
         with torch.no_grad():
-            return self._members(self.batch(sites))[0]
+            return self._members(self.batch(sites))
 
-    def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, Tensor]:
-        mu, doubt = self._members(self.batch(sites))
-        if len(mu) == 1:
-            return mu[0], doubt[0]
-        mean = mu.mean(dim=0)
-        return mean, ((mu - mean).square() + doubt.square()).mean(dim=0).sqrt()
+    def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
+        inputs = Inputs.of(self.batch(sites), self.radius)
+        outputs = [network(inputs) for network in self.networks]
+        spreads = [network.spread(*output[1:]) for network, output in zip(self.networks, outputs, strict=True)]
+        mean, spread = outputs[0][0], spreads[0]
+        if len(outputs) > 1:
+            variance, mean = torch.var_mean(torch.stack([output[0] for output in outputs]), dim=0, correction=0)
+            spread = (variance + torch.stack(spreads).square().mean(dim=0)).sqrt()
+        return mean, spread, spread.mean(dim=1, keepdim=True).log()
 
-    def _members(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _members(self, batch: Batch) -> Tensor:
         inputs = Inputs.of(batch, self.radius)
-        mu, doubt = zip(*(network(inputs) for network in self.networks), strict=True)
-        return torch.stack(mu), torch.stack(doubt)
+        return torch.stack([network(inputs)[0] for network in self.networks])
 
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
         settings = self.settings

@@ -61,12 +61,16 @@ class Network(nn.Module):
     properties: Tensor
     mean: Tensor
     scale: Tensor
+    whitening: Tensor
+    centre: Tensor
 
     def __init__(self, points: int, width: int) -> None:
         super().__init__()
         self.register_buffer("properties", element_properties().clone())
         self.register_buffer("mean", torch.zeros(points))
         self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("whitening", torch.eye(width))
+        self.register_buffer("centre", torch.zeros(width))
         self.kinds = nn.Linear(self.properties.shape[1], _KINDS, bias=False)
         self.quirks = nn.Parameter(torch.zeros(len(self.properties), _KINDS))
         self.neighbour = nn.Linear(SHELLS + _KINDS + _BOND_SHELLS * _BOND_KINDS, _HIDDEN)
@@ -79,8 +83,8 @@ class Network(nn.Module):
         nn.init.zeros_(self.exit.weight)
         nn.init.zeros_(self.exit.bias)
 
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """μ, and the size of error that the member has learned to expect of itself."""
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+        """μ; the error that the member has learned to expect on its training set; and its last hidden layer."""
         geometry = inputs.geometry
         weights = geometry.weights[..., None]
         kinds = nn.functional.embedding(geometry.numbers, self.kinds(self.properties) + self.quirks)
@@ -94,7 +98,22 @@ class Network(nn.Module):
             x = x + silu(layer(x))
         out = self.exit(x)
         curve = torch.addcmul(self.mean, self.scale, out[:, 1:])
-        return _shifted(curve, 3 * out[:, :1]), self.scale * softplus(self.doubt(x.detach()) - 1)
+        return _shifted(curve, 3 * out[:, :1]), self.scale * softplus(self.doubt(x.detach()) - 1), x
+
+    def spread(self, doubt: Tensor, hidden: Tensor) -> Tensor:
+        """The doubt tells where in a spectrum errors lie. How large they are follows from how unusual the site is."""
+        distance = torch.linalg.vector_norm((hidden - self.centre) @ self.whitening, dim=1, keepdim=True)
+        return doubt * (distance / doubt.mean(dim=1, keepdim=True))
+
+    @torch.no_grad()
+    def survey(self, batch: Batch, radius: float) -> None:
+        """Sets what is usual, from training sites. Their distance is made equal to their doubt, on average."""
+        parts = [self(Inputs.of(batch[row : row + 256], radius))[1:] for row in range(0, len(batch), 256)]
+        doubt, hidden = (torch.cat(column) for column in zip(*parts, strict=True))
+        variances, directions = torch.linalg.eigh(torch.cov(hidden.T.double(), correction=0))
+        whitening = (directions / (variances.clamp(min=0) + 0.01 * variances.mean() + 1e-12).sqrt()).float()
+        self.centre = hidden.mean(dim=0)
+        self.whitening = whitening * doubt.mean() / (((hidden - self.centre) @ whitening).norm(dim=1).mean() + 1e-6)
 
 
 def _shifted(curve: Tensor, shift: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def train_network(
         if len(order) < settings.batch_size:
             order = rng.permutation(len(batch))
         rows, order = torch.from_numpy(order[: settings.batch_size]).to(device), order[settings.batch_size :]
-        mu, doubt = network(Inputs.of(batch[rows], settings.radius))
+        mu, doubt, _ = network(Inputs.of(batch[rows], settings.radius))
         error = (mu - spectra[rows]) / network.scale
         weight, doubt = settings.derivative_weight, doubt / network.scale + 1e-3
         loss = (1 - weight) * error.abs().mean() + weight * 4 * error.diff().abs().mean()
@@ -57,4 +57,5 @@ def train_network(
             schedule.step()
         if advance:
             advance(1)
+    network.survey(batch[torch.from_numpy(rng.permutation(len(batch))[:8192]).to(device)], settings.radius)
     return network.cpu()

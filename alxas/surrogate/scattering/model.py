@@ -78,6 +78,15 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         return shares(count, self.sites_at_once, self.device)
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
+        mu, members, hints = self._members(sites)
+        return mu, _spread(mu, members), hints
+
+    def member_spectra(self, sites: Sequence[Site]) -> Tensor:
+        with torch.no_grad():
+            parts = across_cores(lambda rows: self._members(sites[rows])[1], self._shares(len(sites)), self.device)
+            return torch.cat(list(parts)).transpose(0, 1)
+
+    def _members(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
         batch = self.batch(sites)
         potentials, inputs = self._describe(batch)
         curves, deviations = self.members.mean(inputs), self.members.deviations(inputs)
@@ -96,7 +105,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         grid: np.ndarray,
         deviations: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """μ at the members' mean and, to first order in their departures from it, their spread."""
+        """μ at the members' mean and, to first order in their departures from it, theirs (B, members, G)."""
         shifts, kinetic, background, amplitude, edge_energy = unpacked(curves)
         momentum, t = torch.sqrt(2 * kinetic), (torch.exp(2j * shifts) - 1) / 2j
         chi, by_t = torch.zeros_like(momentum), torch.zeros_like(t)
@@ -112,7 +121,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         absorption = self.layout.filled_in(background + amplitude * phase * chi)
         mu = self.layout.spectrum(absorption, offsets)
         if deviations is None:
-            return mu, torch.zeros_like(mu)
+            return mu, mu[:, None]
 
         errors = [deviations[:, block, None, None] * self.members.errors(block) for block in range(self.members.blocks)]
         d_shifts, d_kinetic, d_background, d_amplitude, d_edge = unpacked(errors)
@@ -122,8 +131,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         d_chi = torch.einsum("bmple,bple->bme", d_shifts, by_shifts) + d_kinetic * by_kinetic[:, None]
         d_chi = d_chi + 2j * d_shifts[:, :, 0, 1].real * chi[:, None]
         change = d_background + phase[:, None] * (d_amplitude * chi[:, None] + amplitude[:, None] * d_chi)
-        members = self.layout.spectrum(absorption[:, None] + self.layout.splined(change), offsets[:, None] - d_edge)
-        return mu, (members - mu[:, None]).square().mean(dim=1).sqrt()
+        return mu, self.layout.spectrum(absorption[:, None] + self.layout.splined(change), offsets[:, None] - d_edge)
 
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
         labels = self._usable(labels, rng)
@@ -142,9 +150,9 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             def solved(share: slice) -> tuple[Tensor, Tensor]:
                 rows = torch.from_numpy(chosen[share])
                 batch, curves = self.batch([labels[row].site for row in rows]), [curve[rows] for curve in left_out]
-                return self._solve(
-                    batch, potentials_of(batch, self.layout.elements), curves, self.energy, deviations[rows]
-                )
+                potentials = potentials_of(batch, self.layout.elements)
+                mu, members = self._solve(batch, potentials, curves, self.energy, deviations[rows])
+                return mu, _spread(mu, members)
 
             parts = list(across_cores(solved, self._shares(len(chosen)), self.device))
         mu, spread = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
@@ -195,6 +203,10 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         self.layout, self._known = Layout(**values, tables=tables), {}
         self.members = Members(self.layout.elements.tolist())
         self.members.restore(tensors)
+
+
+def _spread(mu: Tensor, members: Tensor) -> Tensor:
+    return (members - mu[:, None]).square().mean(dim=1).sqrt()
 
 
 def _too_large(scatterers: int) -> str | None:
