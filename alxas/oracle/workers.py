@@ -39,7 +39,10 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._closed.set()
         for kernel in self._kernels.values():
-            kernel.cleanup()
+            if any(map(_lost_interchange, kernel.executors.values())):  # Parsl's clean-up would wait for it for ever
+                _cancel_blocks(kernel)
+            else:
+                kernel.cleanup()
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -123,9 +126,9 @@ class Workers:
         start, connected = time.monotonic(), not (isinstance(self.resources, Resources) and self.resources.is_local)
         while not self._closed.wait(1.0):
             for executor in kernel.executors.values():
-                if (interchange := getattr(executor, "interchange_proc", None)) is None or self._closed.is_set():
+                if not hasattr(executor, "interchange_proc") or self._closed.is_set():
                     continue
-                if interchange.poll() is not None:
+                if _lost_interchange(executor):
                     self._break("Parsl's interchange process died. Run the command again to go on.")
                 elif not connected and time.monotonic() - start > LOCAL_START_LIMIT:
                     connected = True
@@ -137,6 +140,17 @@ class Workers:
         for future in list(self._open):
             with suppress(InvalidStateError):
                 future.set_exception(self._broken)
+
+
+def _lost_interchange(executor: Any) -> bool:
+    interchange = getattr(executor, "interchange_proc", None)
+    return interchange is not None and interchange.poll() is not None
+
+
+def _cancel_blocks(kernel: Any) -> None:
+    for executor in kernel.executors.values():
+        if jobs := list(getattr(executor, "blocks_to_job_id", {}).values()):
+            executor.provider.cancel(jobs)
 
 
 def _last_words(report: str) -> str:
