@@ -2,7 +2,8 @@
 
 import gzip
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal, cast
@@ -65,6 +66,21 @@ def open_binary(path: Path, mode: Literal["rb", "wb"]) -> IO[bytes]:
     if path.suffix.lower() == ".gz":
         return cast(IO[bytes], gzip.open(path, mode, compresslevel=3))
     return path.open(mode)
+
+
+@contextmanager
+def written_behind(file: IO[bytes]) -> Iterator[Callable[[bytes], None]]:
+    """Yields a `write` that lets its caller go on while another core compresses and writes."""
+    with ThreadPoolExecutor(1) as thread:
+        last = thread.submit(file.write, b"")
+
+        def write(content: bytes) -> None:
+            nonlocal last
+            last.result()
+            last = thread.submit(file.write, content)
+
+        yield write
+        last.result()
 
 
 def spreadsheet_text(text: str) -> str:

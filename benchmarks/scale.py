@@ -17,6 +17,7 @@ import psutil
 from ase.build import molecule
 
 import alxas
+from alxas.campaign.distortion import paper_sites
 from alxas.structures.xyz import format_frame
 
 RNG = np.random.default_rng(0)
@@ -48,25 +49,27 @@ def _wait() -> None:
 
 
 def predict(folder: Path, count: int = 1_000_000) -> None:
-    block = b"".join(format_frame(atoms, {}) for atoms in frames(1000))
-    (folder / "in.xyz").write_bytes(block * (count // 1000))
-    start = time.perf_counter()
-    command = [
-        sys.executable,
-        "-m",
-        "alxas",
-        "predict",
-        "in.xyz",
-        "--absorber",
-        "C",
-        "--model",
-        "direct",
-        "-o",
-        "out.extxyz",
-    ]
-    subprocess.run(command, cwd=folder, check=True)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-    print(f"{count:,} frames: {time.perf_counter() - start:.0f} s, {peak:.2f} GB")
+    """Beside the same sites predicted in memory, which is the floor. Ethanol is so small that files weigh most."""
+    model, nine = alxas.load_model("direct", "C"), paper_sites("C")[1].atoms
+    for atoms, thousands in ((molecule("CH3CH2OH"), count // 1000), (nine, count // 5000)):
+        block = [alxas.distort(atoms, 0.05, RNG) for _ in range(1000)]
+        for one in block:
+            one.positions = one.positions.round(8)
+        with (folder / "in.xyz").open("wb") as file:
+            file.writelines([b"".join(format_frame(one, {"step": step}) for step, one in enumerate(block))] * thousands)
+        arguments, start = ["in.xyz", "--absorber", "C", "--model", "direct", "-o", "out.extxyz"], time.perf_counter()
+        subprocess.run([sys.executable, "-m", "alxas", "predict", *arguments], cwd=folder, check=True)
+        whole, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+        (folder / "out.extxyz").unlink()
+
+        sites, start = [alxas.sites_of(one, "C") for one in block], time.perf_counter()
+        for _ in range(100):
+            model.predict([site for group in sites for site in group], checked=True).averages([*map(len, sites)])
+        floor = (time.perf_counter() - start) * thousands / 100
+        print(
+            f"{1000 * thousands:,} frames of {atoms.get_chemical_formula()}: {whole:.0f} s, {peak:.2f} GB; "
+            f"in memory {floor:.0f} s, so start-up and files take {1 - floor / whole:.0%}"
+        )
 
 
 def dispatch(folder: Path, count: int = 100_000) -> None:

@@ -31,8 +31,8 @@ class ScreeningExperiment:
         ):
             for sites, prediction, computed in self.pool.answers(context, loop):
                 source = "computed" if computed.all() else "partly computed" if computed.any() else "predicted"
-                averages.write(sites, prediction, {"source": source})
-                singles.write(sites, prediction, {"source": np.where(computed, "computed", "predicted").tolist()})
+                averages.write(sites, prediction, source=[source])
+                singles.write(sites, prediction, source=np.where(computed, "computed", "predicted").tolist())
                 worst = float(prediction.uncertainty.max())
                 rows.append((sites[0].name, len(sites), source, worst, worst <= tolerance))
                 if len(rows) <= _EXAMPLES:

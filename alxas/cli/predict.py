@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,9 +27,10 @@ def predict(
     """Predict spectra with error bars."""
     from alxas.progress import Progress
     from alxas.structures.read import read_sites
+    from alxas.structures.sites import by_structure
     from alxas.surrogate.calibration import Calibration
     from alxas.surrogate.model_files import load_model
-    from alxas.surrogate.prediction_files import predict_structures, prediction_file
+    from alxas.surrogate.prediction_files import predict_batches, prediction_file
 
     if plot:
         from alxas.report.plot import claim_plot, plot_spectra
@@ -37,6 +39,7 @@ def predict(
     surrogate, drawn = load_model(model, absorber, device), list[Any]()
     if raw_spread:
         surrogate.calibration = Calibration()
+    gc.freeze()  # else Python searches all of torch for garbage every few thousand frames
     with (
         Progress.on_terminal() as progress,
         progress.bar("structures") as advance,
@@ -44,16 +47,16 @@ def predict(
     ):
         skips = options.Skips(progress)
         sites = read_sites(*structures, absorber=absorber, as_is=as_is, on_bad=skips)
-        for group, prediction in predict_structures(surrogate, sites, skips):
-            file.write(group, prediction)
-            advance(1)
+        for batch, prediction in predict_batches(surrogate, sites, skips):
+            written = file.structures
+            file.write(batch, prediction)
+            advance(file.structures - written)
             if plot and len(drawn) < _MOST_DRAWN:
-                titles = [f"{site.name}, atom {site.index}" for site in group]
-                drawn += (
-                    zip(titles, prediction.mu, prediction.sigma, strict=True)
-                    if per_site
-                    else [(group[0].name, *prediction.average())]
-                )
+                titles = [f"{site.name}, atom {site.index}" for site in batch]
+                if not per_site:
+                    groups = list(by_structure(batch))
+                    titles, prediction = [one[0].name for one in groups], prediction.averages([*map(len, groups)])
+                drawn += zip(titles, prediction.mu, prediction.sigma, strict=True)
         skips.close(file.structures > 0)
     if plot:
         plot_spectra(plot, surrogate.energy, drawn[:_MOST_DRAWN])

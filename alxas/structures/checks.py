@@ -1,13 +1,15 @@
 """Faults in a structure that would otherwise give a wrong spectrum without a word."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols, covalent_radii
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist
 
 from alxas.structures.bonds import close_pairs
+from alxas.structures.sites import is_periodic
 
 MOST_ATOMS = 200_000
 HEAVIEST = 96
@@ -23,10 +25,11 @@ def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
     numbers = atoms.numbers
     if not 0 < len(numbers) <= MOST_ATOMS:
         return f"it has {len(numbers):,} atoms; alxas takes 1 to {MOST_ATOMS:,}."
-    if not np.isfinite(atoms.positions).all():
-        return f"atom {np.flatnonzero(~np.isfinite(atoms.positions).all(axis=1))[0]} has a coordinate that is NaN."
-    if numbers.min() < 1 or numbers.max() > HEAVIEST:
-        odd = np.flatnonzero((numbers < 1) | (numbers > HEAVIEST))[0]
+    if not math.isfinite(atoms.positions.sum()):
+        return f"atom {np.isfinite(atoms.positions).all(axis=1).argmin()} has a coordinate that is NaN."
+    lightest, heaviest = min(listed := numbers.tolist()), max(listed)
+    if lightest < 1 or heaviest > HEAVIEST:
+        odd = listed.index(lightest if lightest < 1 else heaviest)
         return f"atom {odd} ({chemical_symbols[numbers[odd]]}) is a dummy or heavier than curium. Remove it."
     if fault := _cell_fault(atoms) or _partial_occupancy(atoms):
         return fault
@@ -37,11 +40,11 @@ def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
         return None
     if closest > STRETCHED and not np.isin(numbers, NOBLE_GASES).any():
         return f"no two atoms are close enough to bond. Are the coordinates in bohr? Convert them to Å. {_AS_IS}"
-    return _missing_hydrogens(atoms) if numbers.min() > 1 else None
+    return _missing_hydrogens(atoms) if lightest > 1 else None
 
 
 def _cell_fault(atoms: Atoms) -> str | None:
-    if not atoms.pbc.any():
+    if not is_periodic(atoms):
         return None
     if not np.isfinite(atoms.cell.array).all() or (atoms.cell.lengths()[atoms.pbc] == 0).any():
         return "it is marked periodic but has no cell. Give its Lattice, or set pbc to F F F."
@@ -59,15 +62,19 @@ def _partial_occupancy(atoms: Atoms) -> str | None:
 
 
 def _closest_ratio(atoms: Atoms) -> float:
-    if len(atoms) > 300 or atoms.pbc.any():
+    if len(atoms) > 300 or is_periodic(atoms):
         return float(close_pairs(atoms, STRETCHED).ratios.min(initial=np.inf))
-    return float((pdist(atoms.positions) / _radius_sums(atoms.numbers.tobytes())).min(initial=np.inf))
+    pairs, radius_sums = _pairs(atoms.numbers.tobytes())
+    ratios = cdist(atoms.positions, atoms.positions).take(pairs) / radius_sums
+    return float(ratios[ratios.argmin()]) if len(ratios) else np.inf
 
 
 @lru_cache(maxsize=64)
-def _radius_sums(numbers: bytes) -> np.ndarray:
+def _pairs(numbers: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's place in a flat distance matrix, and the sum of its radii. A trajectory's frames share them."""
     radii = covalent_radii[np.frombuffer(numbers, int)]
-    return np.asarray((radii[:, None] + radii)[np.triu_indices(len(radii), 1)])
+    pairs = np.flatnonzero(np.tri(len(radii), k=-1, dtype=bool))
+    return pairs, (radii[:, None] + radii).take(pairs)
 
 
 def _overlap(atoms: Atoms) -> str:

@@ -33,14 +33,14 @@ def read_structures(*sources: Source, as_is: bool = False, on_bad: OnBadFrame = 
     `on_bad` is told of each frame that cannot be used, by index. If it returns, reading goes on.
     """
     for source in _expanded(sources):
-        index = -1
+        index, place, stem = -1, str(source), _stem(source)
         for index, frame in enumerate(_frames(source)):
-            origin = f"{source}, frame {index}"
+            origin = f"{place}, frame {index}"
             if fault := str(frame) if isinstance(frame, ValueError) else fault_in(frame, as_is):
                 on_bad(f"{origin}: {fault}")
             elif not isinstance(frame, ValueError):
                 frame.info["origin"] = origin
-                frame.info.setdefault("name", _stem(source) + (f"_{index}" if index else ""))
+                frame.info.setdefault("name", f"{stem}_{index}" if index else stem)
                 yield frame
         if index < 0:
             on_bad(f"{source}: no structure found. An XYZ file is UTF-8 text that starts with its number of atoms.")

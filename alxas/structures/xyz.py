@@ -13,14 +13,17 @@ from typing import Any
 import numpy as np
 import orjson
 from ase import Atoms
-from ase.data import atomic_numbers
+from ase.data import atomic_numbers, chemical_symbols
 
 from alxas.files import open_binary
+from alxas.structures.sites import is_periodic
 
 _PAIR = re.compile(r'([\w.-]+)\s*=\s*(?:"([^"\\]*(?:\\.[^"\\]*)*)"|(\S+))')
 _COUNT = re.compile(r"\s*(\d{1,9})[\s,;]*(?:atoms\s*)?", re.IGNORECASE)
 _SYMBOL = re.compile(r"([A-Za-z]{1,2})[\d_+'-]*")
 _ATOM_LINE = re.compile(r"\s*[A-Za-z]{1,2}\d*(?:\s+[-+]?\d*\.\d+\S*){3}")
+_SYMBOLS = [symbol.encode() for symbol in chemical_symbols]
+_SPACED = bytes.maketrans(b",", b" ")
 
 
 def read_xyz(path: Path) -> Iterator[Atoms | ValueError]:
@@ -47,19 +50,18 @@ def _frame(count: int, lines: list[str]) -> Atoms | ValueError:
 
 
 def _parse_frame(count: int, lines: list[str]) -> Atoms:
-    if len(lines) == count and _ATOM_LINE.match(lines[0]):
-        lines = ["", *lines]
-    found = len(lines[1 : count + 1]) + sum(bool(_ATOM_LINE.match(line)) for line in lines[count + 1 :])
-    if found != count or not count:
-        raise ValueError(f"it declares {count} atoms but has {found} atom lines.")
+    if len(lines) != count + 1 or not count:
+        lines = _without_extras(count, lines)
     info: dict[str, Any] = {key.lower(): bare or _unescape(quoted) for key, quoted, bare in _PAIR.findall(lines[0])}
     species, position = _columns(info.pop("properties", "species:S:1:pos:R:3"))
-    rows = [line.split() for line in lines[1 : count + 1]]
     try:
-        positions = np.array([row[position : position + 3] for row in rows], float).reshape(count, 3)
-    except ValueError:
-        rows = [_loose_fields(line) for line in lines[1 : count + 1]]
+        columns = list(zip(*map(str.split, lines[1:]), strict=False))
+        positions = np.array(list(map(float, columns[position] + columns[position + 1] + columns[position + 2])))
+        symbols, positions = columns[species], positions.reshape(3, count).T
+    except (ValueError, IndexError):
+        rows = [_loose_fields(line) for line in lines[1:]]
         positions = np.array([_coordinates(row, position, index) for index, row in enumerate(rows)])
+        symbols = tuple("".join(row[species : species + 1]) for row in rows)
     if "absorber_index" in info:
         if not info["absorber_index"].isdecimal() or int(info["absorber_index"]) >= count:
             raise ValueError(f"absorber_index={info['absorber_index']} is not an atom from 0 to {count - 1}.")
@@ -67,9 +69,18 @@ def _parse_frame(count: int, lines: list[str]) -> Atoms:
     if (occupancy := info.pop("occupancy", "")).startswith("_JSON {"):  # as ASE converts a CIF
         info["occupancy"] = orjson.loads(occupancy.removeprefix("_JSON"))
     cell = numbers_in(info.pop("lattice")).reshape(3, 3) if "lattice" in info else None
-    flags = [flag in "Tt1" for flag in re.findall(r"\b[TtFf01]", info.pop("pbc", "F" if cell is None else "T"))]
-    numbers = [_atomic_number(row[species]) for row in rows]
-    return Atoms(numbers=numbers, positions=positions, cell=cell, pbc=flags, info=info)
+    flags = _flags(info.pop("pbc", "F" if cell is None else "T"))
+    return Atoms(numbers=_atomic_numbers(symbols), positions=positions, cell=cell, pbc=flags, info=info)
+
+
+def _without_extras(count: int, lines: list[str]) -> list[str]:
+    """The comment and the atom lines of a frame that lacks the first, or has more lines after the last."""
+    if len(lines) == count and lines and _ATOM_LINE.match(lines[0]):
+        lines = ["", *lines]
+    found = len(lines[1 : count + 1]) + sum(bool(_ATOM_LINE.match(line)) for line in lines[count + 1 :])
+    if found != count or not count:
+        raise ValueError(f"it declares {count} atoms but has {found} atom lines.")
+    return lines[: count + 1]
 
 
 def _loose_fields(line: str) -> list[str]:
@@ -96,6 +107,16 @@ def _columns(properties: str) -> tuple[int, int]:
     return starts.get("species", starts.get("z", 0)), starts["pos"]
 
 
+@lru_cache
+def _flags(pbc: str) -> np.ndarray:
+    return np.array([flag in "Tt1" for flag in re.findall(r"\b[TtFf01]", pbc)])
+
+
+@lru_cache(maxsize=16)
+def _atomic_numbers(symbols: tuple[str, ...]) -> np.ndarray:
+    return np.array([_atomic_number(symbol) for symbol in symbols])
+
+
 @lru_cache(maxsize=1024)
 def _atomic_number(token: str) -> int:
     if token.isdecimal() and int(token) < 119:
@@ -114,26 +135,30 @@ def numbers_in(text: str) -> np.ndarray:
     return np.array(text.removeprefix("_JSON").replace(",", " ").strip("[] ").split(), float)
 
 
-def format_numbers(values: np.ndarray, separator: bytes = b" ") -> bytes:
-    """The shortest digits that read back to the same values."""
-    return orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].replace(b",", separator)
+def format_numbers(values: np.ndarray) -> bytes:
+    """The shortest digits that read back to the same values, with spaces between them and `] [` between rows."""
+    text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+    return text[values.ndim : -values.ndim].translate(_SPACED)
 
 
 def format_atoms(atoms: Atoms) -> bytes:
-    rows = orjson.dumps(np.ascontiguousarray(atoms.positions), option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].split(b"],[")
-    lines = [f"{symbol} ".encode() + row for symbol, row in zip(atoms.get_chemical_symbols(), rows, strict=True)]
-    return b"\n".join(lines).replace(b",", b" ") + b"\n"
+    return _atom_lines(atoms.numbers.tobytes()) % tuple(format_numbers(atoms.positions).split(b"] ["))
+
+
+@lru_cache(maxsize=16)
+def _atom_lines(numbers: bytes) -> bytes:
+    return b"".join([_SYMBOLS[number] + b" %s\n" for number in np.frombuffer(numbers, int).tolist()])
 
 
 def format_frame(atoms: Atoms, info: Mapping[str, object], body: bytes | None = None) -> bytes:
     """One frame of extended XYZ. `body` is `format_atoms(atoms)`, for callers that write a structure many times."""
-    fields = [b"Properties=species:S:1:pos:R:3"]
-    if atoms.pbc.any():
+    parts = [b"%d\nProperties=species:S:1:pos:R:3" % len(atoms)]
+    if is_periodic(atoms):
         info = {"Lattice": atoms.cell.array.ravel(), "pbc": " ".join("FT"[flag] for flag in atoms.pbc.tolist()), **info}
     for key, value in info.items():
         if isinstance(value, np.ndarray):
             value = format_numbers(value)
         elif not isinstance(value, bytes):
-            value = re.sub(r'(["\\])', r"\\\1", " ".join(str(value).splitlines())).encode()
-        fields.append(b'%s="%s"' % (key.encode(), value))
-    return b"%d\n%s\n%s" % (len(atoms), b" ".join(fields), body or format_atoms(atoms))
+            value = " ".join(str(value).splitlines()).replace("\\", r"\\").replace('"', r"\"").encode()
+        parts += b" ", key.encode(), b'="', value, b'"'
+    return b"".join([*parts, b"\n", body or format_atoms(atoms)])

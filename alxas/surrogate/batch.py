@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from alxas.structures.clusters import cluster_around
-from alxas.structures.sites import Site
+from alxas.structures.sites import Site, is_periodic
 
 FAR = 1e3
 """Where padding sits, in Å."""
@@ -38,7 +38,7 @@ def batch_of(sites: Sequence[Site], radius: float) -> Batch:
     clusters = {
         row: cluster_around(site, radius)
         for row, site in enumerate(sites)
-        if len(site.atoms.arrays["numbers"]) > _SMALL_MOLECULE or any(site.atoms.pbc)
+        if len(site.atoms.arrays["numbers"]) > _SMALL_MOLECULE or is_periodic(site.atoms)
     }
     parts = [
         (clusters[row].numbers, clusters[row].vectors, 0) if row in clusters

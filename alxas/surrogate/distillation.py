@@ -14,7 +14,7 @@ from alxas.structures.read import OnBadFrame, refuse
 from alxas.structures.sites import Site, sites_of
 from alxas.surrogate.direct.model import Direct
 from alxas.surrogate.model import Model
-from alxas.surrogate.prediction_files import predict_structures
+from alxas.surrogate.prediction_files import predict_batches
 
 
 def variations(
@@ -32,11 +32,11 @@ def lessons(
 ) -> Iterator[Label]:
     """The teacher's spectra, dressed as labels for the student. They live in memory only, never in a store."""
     with progress.bar("teacher") as advance:
-        for group, prediction in predict_structures(teacher, sites, on_refused):
-            for site, mu in zip(group, prediction.mu, strict=True):
+        for batch, prediction in predict_batches(teacher, sites, on_refused):
+            for site, mu in zip(batch, prediction.mu, strict=True):
                 if np.isfinite(mu).all():
                     yield Label(site, teacher.domain.theory, teacher.energy, mu, runs=0)
-            advance(len(group))
+            advance(len(batch))
 
 
 def distil(

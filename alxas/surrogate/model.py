@@ -17,7 +17,7 @@ from alxas.progress import SILENT, Progress
 from alxas.settings import Settings
 from alxas.spectra.grids import grid_for
 from alxas.structures.checks import fault_in
-from alxas.structures.sites import Site, by_structure, element, geometry_key
+from alxas.structures.sites import Site, by_structure, element, geometry_key, is_periodic
 from alxas.surrogate.batch import Batch, batch_of
 from alxas.surrogate.calibration import Calibration, calibrate
 from alxas.surrogate.protocol import FEWEST_GEOMETRIES, Prediction, enough_to_fit
@@ -108,7 +108,7 @@ class Model(ABC, Generic[RecipeSettings]):
         atoms, cure = site.atoms, "Label such structures (`alxas label`, or a screening campaign) and train on them."
         if site.absorber != self.absorber:
             return f"atom {site.index} is {site.absorber}, and the model is for {self.absorber}."
-        if (periodic := any(atoms.pbc)) not in domain.periodic:
+        if (periodic := is_periodic(atoms)) not in domain.periodic:
             if periodic:
                 return f"it is periodic, and the model knows only molecules. Remove a mere box (pbc). Else: {cure}"
             return f"it is a molecule, and the model knows only crystals. {cure}"
@@ -141,7 +141,7 @@ class Model(ABC, Generic[RecipeSettings]):
         before = self.trained_on
         warm = before is not None and before.theory == own[0].theory and elements <= before.elements
         energy = before.energy if before and warm else grid_for(self.absorber, [label.energy for label in own])
-        periodic = frozenset(any(label.site.atoms.pbc) for label in labels)
+        periodic = frozenset(is_periodic(label.site.atoms) for label in labels)
         self.trained_on = Domain(
             own[0].theory, energy, before.elements if before and warm else elements, periodic, len(own)
         )

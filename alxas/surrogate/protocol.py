@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import torch
 
 from alxas.dataset.labels import Label
 from alxas.progress import Progress
@@ -49,16 +49,19 @@ class Prediction:
 
     def average(self) -> tuple[np.ndarray, np.ndarray]:
         """μ and σ of the mean over the sites (eqs. 15 and 16), allowing for sites that err together."""
-        count, shared = len(self.mu), self.correlation or 0.0
-        if self.correlation is None or not 1 < count <= _MOST_COMPARED:
-            own = np.square(self.sigma).sum(axis=0)
-        else:
-            # Sites whose spectra agree within their error bars are alike, by symmetry or nearly, and err alike.
-            scale = self.uncertainty[:, None] + self.uncertainty + 1e-12
-            alike = np.exp(-((cdist(self.mu, self.mu, "cityblock") / len(self.energy) / scale) ** 2))
-            own = (self.sigma * (alike.astype(self.sigma.dtype) @ self.sigma)).sum(axis=0)
-        variance = (1 - shared) * own + shared * self.sigma.sum(axis=0) ** 2
-        return self.mu.sum(axis=0) / count, np.sqrt(variance) / count
+        whole = self.averages([len(self.mu)])
+        return whole.mu[0], whole.sigma[0]
+
+    def averages(self, counts: Sequence[int]) -> "Prediction":
+        """The same for many structures, a row for each. The first has `counts[0]` sites, and so on."""
+        sizes = np.array(counts)
+        starts, mu, sigma = sizes.cumsum() - sizes, *np.empty((2, len(sizes), len(self.energy)), self.mu.dtype)
+        for size in set(counts):
+            rows = starts[sizes == size, None] + np.arange(size)
+            mu[sizes == size], sigma[sizes == size] = _mean_over_sites(
+                self.mu[rows], self.sigma[rows], self.correlation
+            )
+        return Prediction(self.energy, mu, sigma)
 
     @staticmethod
     def joined(parts: Sequence["Prediction"]) -> "Prediction":
@@ -67,6 +70,19 @@ class Prediction:
         spread = [part.spread for part in parts if part.spread is not None]
         mu, sigma = np.concatenate([part.mu for part in parts]), np.concatenate([part.sigma for part in parts])
         return replace(parts[0], mu=mu, sigma=sigma, spread=np.concatenate(spread) if spread else None)
+
+
+def _mean_over_sites(mu: np.ndarray, sigma: np.ndarray, correlation: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """From (structures, sites, G) to (structures, G)."""
+    count, shared = mu.shape[1], correlation or 0.0
+    if correlation is None or not 1 < count <= _MOST_COMPARED:
+        own = np.square(sigma).sum(axis=1)
+    else:
+        # Sites whose spectra agree within their error bars are alike, by symmetry or nearly, and err alike.
+        spectra, sizes = torch.from_numpy(mu), sigma.sum(axis=2, keepdims=True)
+        apart = torch.cdist(spectra, spectra, p=1).numpy() / (sizes + sizes.mT + 1e-12)
+        own = (sigma * (np.exp(-np.square(apart.clip(max=8))) @ sigma)).sum(axis=1)
+    return mu.mean(axis=1), np.sqrt((1 - shared) * own + shared * np.square(sigma.sum(axis=1))) / count
 
 
 class Surrogate(Protocol):
