@@ -59,7 +59,8 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 
 def _explain(error: ErrorDetails, source: str, prefix: Sequence[str]) -> str:
-    place, message = [*prefix, *error["loc"]], error["msg"].removeprefix("Value error, ")
+    place = [*prefix, *error["loc"]]
+    message = error["msg"].removeprefix("Value error, ")
     if error["type"] == "unknown_key":
         place.append(error["ctx"]["key"])
     elif error["type"] == "literal_error":

@@ -36,11 +36,9 @@ def shipped(recipe: str) -> None:
 
 
 def trained(recipe: str, train, settings=None):
-    model, start, cpu = (
-        alxas.new_model(recipe, train[0].site.absorber, settings),
-        time.perf_counter(),
-        time.process_time(),
-    )
+    model = alxas.new_model(recipe, train[0].site.absorber, settings)
+    start = time.perf_counter()
+    cpu = time.process_time()
     model.fit(train, np.random.default_rng(0))
     print(
         f"{recipe} on {len(train)} labels: {time.perf_counter() - start:.0f} s, {time.process_time() - cpu:.0f} CPU s"
@@ -69,7 +67,8 @@ def labels(data: Path) -> None:
 
 def paper(data: Path) -> None:
     """Also the time that the direct recipe takes to reach the same error on the same labels."""
-    train, start = alxas.read_labels(data / "qm9_small.extxyz.gz", "C"), time.process_time()
+    train = alxas.read_labels(data / "qm9_small.extxyz.gz", "C")
+    start = time.process_time()
     test = [
         label
         for label in alxas.shipped_labels("test", "C")
@@ -80,7 +79,8 @@ def paper(data: Path) -> None:
     show("paper, sites", comparison, "mae", "log_error")
     show("paper, molecules", comparison.molecular(test), "mae")
     for steps in (25, 50, 100, 200, 400, 800):
-        start, student = time.process_time(), trained("direct", train, {"members": 1, "steps": steps})
+        start = time.process_time()
+        student = trained("direct", train, {"members": 1, "steps": steps})
         ours = time.process_time() - start
         error = np.abs(student.predict([label.site for label in test]).mu - spectra_on(test, model.energy)).mean()
         if error <= comparison.errors.mean():

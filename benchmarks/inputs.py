@@ -48,7 +48,8 @@ def measured(labels: Sequence[alxas.Label], rng: np.random.Generator) -> alxas.S
     edge = min(label.energy[0] for label in labels)
     fine = np.arange(edge - 15, edge + 58, 0.02)
     mu = gaussian_filter1d(np.mean([label.on(fine) for label in labels], axis=0), rng.uniform(0.5, 1.2) / 2.355 / 0.02)
-    energy, mu = fine[200:-200:10] + rng.uniform(-5, 5), mu[200:-200:10]
+    energy = fine[200:-200:10] + rng.uniform(-5, 5)
+    mu = mu[200:-200:10]
     mu = mu + rng.normal(0, 0.005, len(mu)) + rng.uniform(0, 0.5) + rng.uniform(-1, 1) * 1e-3 * (energy - edge)
     return alxas.Spectrum(energy, rng.uniform(0.3, 3) * mu)
 
@@ -60,7 +61,8 @@ def _frames(structures: Sequence[Atoms] | Iterator[Atoms]) -> bytes:
 
 
 def main() -> None:
-    folder, rng = Path(__file__).parent.parent / "campaigns" / "inputs", np.random.default_rng(0)
+    folder = Path(__file__).parent.parent / "campaigns" / "inputs"
+    rng = np.random.default_rng(0)
     (folder / "pool.extxyz").write_bytes(_frames([molecule(smiles, name) for name, smiles in POOL.items()]))
     hidden = molecule("CNC=O", "N-methylformamide")
     with alxas.Workers() as workers:

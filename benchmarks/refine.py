@@ -22,7 +22,8 @@ from alxas.structures.qm9 import qm9_molecules
 
 def reserved_cases(count: int = 10) -> dict[str, tuple]:
     """The first reserved QM9 molecules from id 60 on that have just one O or just one N, the two edges in turn."""
-    cases, molecules = {}, list(qm9_molecules(lambda qm9_id: qm9_id % 10 == 0 and 60 <= qm9_id <= 1000))
+    cases = {}
+    molecules = list(qm9_molecules(lambda qm9_id: qm9_id % 10 == 0 and 60 <= qm9_id <= 1000))
     for number in range(count):
         absorber = "ON"[number % 2]
         atoms = next(one for one in molecules if one.symbols.count(absorber) == 1 and one.info["name"] not in cases)
@@ -84,7 +85,8 @@ def feff_alone(cases, oracle, most: int = 20) -> None:
         rng = np.random.default_rng(list(name.encode()))
         _, refiner = problem(relaxed, absorber, oracle, rng)
         with tempfile.TemporaryDirectory() as path, alxas.RunFolder(path) as folder:
-            wanted, ours = refined(refiner, absorber, oracle, folder)[0].edges[0].r_after, folder.store.runs()
+            wanted = refined(refiner, absorber, oracle, folder)[0].edges[0].r_after
+            ours = folder.store.runs()
         (edge,), seen = refiner.edges, []
 
         def misfit(states, edge=edge, seen=seen):
@@ -99,7 +101,8 @@ def feff_alone(cases, oracle, most: int = 20) -> None:
             seen.extend(edge.fit.r_factor(spectrum) for spectrum in spectra)
             return edge.fit.residuals(spectra)
 
-        cost, moves = replace(refiner.prior, misfit=misfit), refiner.prior.moves.kinds
+        cost = replace(refiner.prior, misfit=misfit)
+        moves = refiner.prior.moves.kinds
         chains = monte_carlo.init(
             np.repeat(refiner.frame.start[None], oracle.capacity, axis=0), cost, [0.02] * len(moves)
         )
@@ -128,13 +131,14 @@ def steps(oracle) -> None:
             alxas.Progress(),
         ).posterior
     moves = refiner.prior.moves.kinds
-    chains, start = (
-        monte_carlo.init(np.repeat(refiner.frame.start[None], 1024, axis=0), cost, [0.02] * len(moves)),
-        time.perf_counter(),
-    )
+    chains = monte_carlo.init(np.repeat(refiner.frame.start[None], 1024, axis=0), cost, [0.02] * len(moves))
+    start = time.perf_counter()
     for number in range(30):
         chains = monte_carlo.step(chains, cost, moves, number % len(moves), 1.0, rng, True)
-    ours, atoms, lowest, start = 30 * 1024 / (time.perf_counter() - start), hidden, np.inf, time.perf_counter()
+    ours = 30 * 1024 / (time.perf_counter() - start)
+    atoms = hidden
+    lowest = np.inf
+    start = time.perf_counter()
     for _ in range(200):
         trial = atoms.copy()
         trial.positions[rng.integers(len(trial))] += rng.normal(0, 0.02, 3)

@@ -31,13 +31,15 @@ def frames(count: int):
 class Waiting:
     """Returns a flat line after a worker has waited for a millisecond."""
 
-    theory, energy = alxas.Theory("waits", "benchmark"), np.linspace(528, 582, 107)
+    theory = alxas.Theory("waits", "benchmark")
+    energy = np.linspace(528, 582, 107)
 
     def __init__(self, workers) -> None:
         self.workers, self.capacity = workers, workers.capacity
 
     def submit(self, site):
-        future, label = Future(), alxas.Label(site, self.theory, self.energy, np.ones(107))
+        future = Future()
+        label = alxas.Label(site, self.theory, self.energy, np.ones(107))
         self.workers.submit(_wait).add_done_callback(lambda _: future.set_result(label))
         return future
 
@@ -50,19 +52,23 @@ def _wait() -> None:
 
 def predict(folder: Path, count: int = 1_000_000) -> None:
     """Beside the same sites predicted in memory, which is the floor. Ethanol is so small that files weigh most."""
-    model, nine = alxas.load_model("direct", "C"), paper_sites("C")[1].atoms
+    model = alxas.load_model("direct", "C")
+    nine = paper_sites("C")[1].atoms
     for atoms, thousands in ((molecule("CH3CH2OH"), count // 1000), (nine, count // 5000)):
         block = [alxas.distort(atoms, 0.05, RNG) for _ in range(1000)]
         for one in block:
             one.positions = one.positions.round(8)
         with (folder / "in.xyz").open("wb") as file:
             file.writelines([b"".join(format_frame(one, {"step": step}) for step, one in enumerate(block))] * thousands)
-        arguments, start = ["in.xyz", "--absorber", "C", "--model", "direct", "-o", "out.extxyz"], time.perf_counter()
+        arguments = ["in.xyz", "--absorber", "C", "--model", "direct", "-o", "out.extxyz"]
+        start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "alxas", "predict", *arguments], cwd=folder, check=True)
-        whole, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+        whole = time.perf_counter() - start
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
         (folder / "out.extxyz").unlink()
 
-        sites, start = [alxas.sites_of(one, "C") for one in block], time.perf_counter()
+        sites = [alxas.sites_of(one, "C") for one in block]
+        start = time.perf_counter()
         for _ in range(100):
             model.predict([site for group in sites for site in group], checked=True).averages([*map(len, sites)])
         floor = (time.perf_counter() - start) * thousands / 100
@@ -82,12 +88,14 @@ def dispatch(folder: Path, count: int = 100_000) -> None:
             start = time.perf_counter()
             labeller.submit(alxas.Site(atoms, 2) for atoms in frames(count // 4))
             labeller.wait()
-            rate, memory = count / 4 / (time.perf_counter() - start), psutil.Process().memory_info().rss / 1e6
+            rate = count / 4 / (time.perf_counter() - start)
+            memory = psutil.Process().memory_info().rss / 1e6
             print(f"{labeller.tally.labels:,} labels: {rate:.0f} a second, {memory:.0f} MB", flush=True)
 
 
 def select(folder: Path, count: int = 1_000_000) -> None:
-    pool, start = alxas.Pool(lambda: (alxas.Site(atoms, 2) for atoms in frames(count))), time.perf_counter()
+    pool = alxas.Pool(lambda: (alxas.Site(atoms, 2) for atoms in frames(count)))
+    start = time.perf_counter()
     with alxas.Workers() as workers, alxas.RunFolder(folder) as run:
         settings = alxas.LoopSettings(rounds=1)
         alxas.Loop(

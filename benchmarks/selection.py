@@ -26,7 +26,8 @@ class Stored:
     capacity = 1
 
     def __init__(self, labels) -> None:
-        self.theory, self.labels = labels[0].theory, {label.site.key: label for label in labels}
+        self.theory = labels[0].theory
+        self.labels = {label.site.key: label for label in labels}
 
     def submit(self, site):
         future = Future()

@@ -40,7 +40,8 @@ def molecules(count: int) -> list:
 
 
 def direct() -> None:
-    model, plain = alxas.load_model("direct", "C"), PlainEnsemble(RNG).eval().to(DEVICE)
+    model = alxas.load_model("direct", "C")
+    plain = PlainEnsemble(RNG).eval().to(DEVICE)
     many = [site for atoms in molecules(1500) for site in alxas.sites_of(atoms, "C")]
     for title, sites, repeats in (("large batch", many, 3), ("one molecule", alxas.sites_of(many[0].atoms, "C"), 200)):
         ours = seconds(lambda sites=sites: model.predict(sites, checked=True), 3 * repeats)
@@ -52,7 +53,8 @@ def direct() -> None:
 
 
 def scattering() -> None:
-    model, sites = alxas.load_model("scattering", "C"), [alxas.sites_of(atoms, "C")[0] for atoms in molecules(128)]
+    model = alxas.load_model("scattering", "C")
+    sites = [alxas.sites_of(atoms, "C")[0] for atoms in molecules(128)]
     model.predict(sites[:4])
     ours = seconds(lambda: model.predict(sites)) / len(sites)
     with (
@@ -62,7 +64,8 @@ def scattering() -> None:
         alxas.Labeller(alxas.Feff(workers), store) as labeller,
     ):
         labeller.label(sites[: 16 * workers.capacity])
-        feff, new = labeller.tally.seconds / labeller.tally.runs / workers.capacity, list(store.labels())
+        feff = labeller.tally.seconds / labeller.tally.runs / workers.capacity
+        new = list(store.labels())
         print(f"labelling: workers {labeller.busy_share:.0%} busy, start-up included")
     print(f"scattering: {ours * 1e3:.1f} ms a site against FEFF's {feff * 1e3:.0f} ms: {feff / ours:.0f}×")
 
@@ -84,7 +87,8 @@ def scattering() -> None:
 
 
 def ridge() -> None:
-    model, labels = alxas.new_model("ridge", "C"), alxas.shipped_labels(absorber="C")
+    model = alxas.new_model("ridge", "C")
+    labels = alxas.shipped_labels(absorber="C")
     model.fit(labels[:-20], RNG)
     print(f"ridge: 20 new labels in {seconds(lambda: model.fit(labels, RNG)):.2f} s")
 
@@ -92,7 +96,8 @@ def ridge() -> None:
 def members() -> None:
     if DEVICE.type != "cuda":
         return print("members: skipped, as there is no GPU")
-    labels, plain = alxas.shipped_labels(absorber="C"), PlainEnsemble(RNG).to(DEVICE)
+    labels = alxas.shipped_labels(absorber="C")
+    plain = PlainEnsemble(RNG).to(DEVICE)
     model = alxas.new_model("paper", "C", {"epochs": 100})
     ours = seconds(lambda: model.fit(labels, RNG))
     data = [

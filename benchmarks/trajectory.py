@@ -12,8 +12,10 @@ import numpy as np
 import alxas
 
 if __name__ == "__main__":
-    run, count = Path(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 40
-    campaign, summary = alxas.load_campaign(run / "settings.yaml"), json.loads((run / "summary.json").read_text())
+    run = Path(sys.argv[1])
+    count = int(sys.argv[2]) if len(sys.argv) > 2 else 40
+    campaign = alxas.load_campaign(run / "settings.yaml")
+    summary = json.loads((run / "summary.json").read_text())
     labelled = {label.site.key for label in alxas.read_labels(run / "dataset.sqlite")}
     sites = list(alxas.read_sites(*campaign.trajectory.structures, absorber=campaign.absorber))
     unseen = [site for site in sites if site.key not in labelled]

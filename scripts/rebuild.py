@@ -62,7 +62,8 @@ def scattering(arguments: argparse.Namespace, progress: alxas.Progress) -> None:
 
 def lesson_sites(absorber: str) -> Iterator[alxas.Site]:
     """Up to two sites a molecule, a quarter of them distorted. Molecules with FEFF labels are kept for calibration."""
-    rng, labelled = np.random.default_rng(3), {label.site.name for label in alxas.shipped_labels(absorber=absorber)}
+    rng = np.random.default_rng(3)
+    labelled = {label.site.name for label in alxas.shipped_labels(absorber=absorber)}
     molecules = [atoms for atoms in qm9_molecules(lambda qm9_id: not is_reserved(qm9_id)) if absorber in atoms.symbols]
     # Small molecules are few, and users bring them, so they come first and are taught in many distortions.
     small = [atoms for atoms in molecules if (atoms.numbers > 1).sum() <= 5]

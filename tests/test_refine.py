@@ -48,11 +48,9 @@ def test_every_move_is_undone_by_its_opposite():
     frame, rng = Frame(atoms), np.random.default_rng(0)
     named = alxas.Freedom(only={"bonds": [(0, 1)], "angles": [(0, 1, 2)], "torsions": [(1, 2)]})
     for move in moves_for(frame, alxas.Freedom()).kinds + moves_for(frame, named).kinds:
-        states, members, amounts = (
-            np.repeat(frame.start[None], 8, axis=0),
-            rng.integers(len(move), size=8),
-            rng.normal(0, 0.2, 8),
-        )
+        states = np.repeat(frame.start[None], 8, axis=0)
+        members = rng.integers(len(move), size=8)
+        amounts = rng.normal(0, 0.2, 8)
         moved, there = move.apply(states, members, amounts)
         back, home = move.apply(moved, members, -amounts)
         assert np.abs(moved - states).max() > 0.01

@@ -60,10 +60,8 @@ def test_a_large_cluster_is_sent_to_the_direct_model():
 
 def test_leaving_a_group_out_equals_fitting_without_it():
     rng = np.random.default_rng(0)
-    inputs, targets = (
-        torch.tensor(rng.normal(size=(30, 4))).float() * 10,
-        torch.tensor(rng.normal(size=(30, 2))).float(),
-    )
+    inputs = torch.tensor(rng.normal(size=(30, 4))).float() * 10
+    targets = torch.tensor(rng.normal(size=(30, 2))).float()
     whole, part = GaussianProcess(4), GaussianProcess(4)
     with torch.no_grad():
         whole.fit(inputs, targets, 0, 0.1, rng)

@@ -44,7 +44,10 @@ class Context:
     folder: RunFolder
 
     def __init__(self, campaign: Campaign, feff: Feff, like: Site, progress: Progress) -> None:
-        self.campaign, self.feff, self.workers, self.progress = campaign, feff, feff.workers, progress
+        self.campaign = campaign
+        self.feff = feff
+        self.workers = feff.workers
+        self.progress = progress
         small = len(cluster_around(like, feff.template.radius("FMS")).numbers) <= MOST_SCATTERERS
         solvable = small and feff.template.edge == "K" and not like.atoms.pbc.any()
         # Whether another FEFF leaves its phase shifts is not known before it has run.
@@ -88,7 +91,8 @@ class Context:
 
     def trained(self, name: str, labels: Sequence[Label], absorber: str | None = None, **changes: Any) -> Model[Any]:
         """A model fitted to the labels, and kept under `name` so that a resumed run need not fit it again."""
-        model, path = self.new_model(absorber, **changes), self.folder.path / "models" / name
+        model = self.new_model(absorber, **changes)
+        path = self.folder.path / "models" / name
         if (path / "model.json").exists():
             model, dispatch = load_model(path, absorber, self.campaign.device), model.dispatch
             model.dispatch = dispatch

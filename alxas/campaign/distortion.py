@@ -49,7 +49,8 @@ def held_out_distortions(sites: list[Site], settings: Distortion) -> list[Site]:
 class DistortionExperiment:
     def __init__(self, campaign: Campaign, *_: object) -> None:
         assert campaign.distortion
-        self.settings, self.sites = campaign.distortion, paper_sites(campaign.absorber)
+        self.settings = campaign.distortion
+        self.sites = paper_sites(campaign.absorber)
         self.like = self.sites[0]
 
     def run(self, context: Context) -> Outcome:

@@ -54,7 +54,8 @@ def _feff(workers: Workers, settings: FeffSettings) -> str:
 def _device() -> str:
     from alxas.surrogate.model_files import load_model
 
-    model, known = load_model("scattering", "C"), shipped_labels("test", "C")[0]
+    model = load_model("scattering", "C")
+    known = shipped_labels("test", "C")[0]
     if (error := np.abs(model.predict([known.site]).mu[0] - known.on(model.energy)).mean()) > 0.1 or np.isnan(error):
         raise AlxasError(
             f"a prediction on {model.device} is off by {error:.2g}. Reinstall PyTorch, or use --device cpu."

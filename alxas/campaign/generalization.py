@@ -25,13 +25,15 @@ def _heavy_atoms(label: Label) -> int:
 class GeneralizationExperiment:
     def __init__(self, campaign: Campaign, *_: object) -> None:
         assert campaign.generalization
-        self.settings, self.data = campaign.generalization, LabelledData(campaign.generalization, campaign.absorber)
+        self.settings = campaign.generalization
+        self.data = LabelledData(campaign.generalization, campaign.absorber)
         if max(self.settings.train_sizes) >= self.settings.test_size:
             raise AlxasError("generalization.train_sizes must all be smaller than test_size.")
         self.like = self.data.like
 
     def run(self, context: Context) -> Outcome:
-        labels, absorber = self.data.gathered(context), context.campaign.absorber
+        labels = self.data.gathered(context)
+        absorber = context.campaign.absorber
         large = [label for label in self.data.own(labels) if _heavy_atoms(label) == self.settings.test_size]
         molecules = whole_structures(large)[:_MOST_TESTED]
         rows, paper = [], PAPER_CARBON if absorber == "C" else {}
@@ -42,7 +44,8 @@ class GeneralizationExperiment:
             model = context.trained(f"up-to-{size}", train)
             test = [large[row] for molecule in molecules for row in molecule if model.refusal(large[row].site) is None]
             if test and (molecular := Comparison.of(model, test).molecular(test)):
-                comparison, names = molecular, [test[molecule[0]].site.name for molecule in whole_structures(test)]
+                comparison = molecular
+                names = [test[molecule[0]].site.name for molecule in whole_structures(test)]
                 paper_sites, paper_mae = paper.get(size, (None, None))
                 rows.append(
                     {

@@ -24,7 +24,9 @@ class StructurePool:
     """Read anew for each pass, so that memory stays bounded. A bad frame is noted once and skipped."""
 
     def __init__(self, sources: list[str], campaign: Campaign, progress: Progress) -> None:
-        self.sources, self.campaign, self.progress = sources, campaign, progress
+        self.sources = sources
+        self.campaign = campaign
+        self.progress = progress
         self.skipped: dict[str, None] = {}
         self.unanswered = 0
         if (first := next(self(), None)) is None:
@@ -51,14 +53,16 @@ class StructurePool:
             for batch in in_batches(self(), 256):
                 labels = [known.get(site.key) or context.folder.store.find(site, theory) for site in batch]
                 computed = np.array([isinstance(label, Label) for label in labels])
-                mu, sigma = np.full((len(batch), len(energy)), np.nan), np.zeros((len(batch), len(energy)))
+                mu = np.full((len(batch), len(energy)), np.nan)
+                sigma = np.zeros((len(batch), len(energy)))
                 if rows := [row for row, site in enumerate(batch) if not computed[row] and model.refusal(site) is None]:
                     predicted = loop.predict([batch[row] for row in rows])
                     mu[rows], sigma[rows] = predicted.mu, predicted.sigma
                 for row, label in enumerate(labels):
                     if isinstance(label, Label):
                         mu[row] = label.on(energy)
-                prediction, end = replace(Prediction(energy, mu, sigma), correlation=model.calibration.correlation), 0
+                prediction = replace(Prediction(energy, mu, sigma), correlation=model.calibration.correlation)
+                end = 0
                 for sites in by_structure(batch):
                     part = slice(end, end := end + len(sites))
                     if np.isfinite(mu[part]).all():

@@ -32,7 +32,8 @@ _MOST_IN_PCA = 20_000
 class RandomExperiment:
     def __init__(self, campaign: Campaign, *_: object) -> None:
         assert campaign.random
-        self.settings, self.data = campaign.random, LabelledData(campaign.random, campaign.absorber)
+        self.settings = campaign.random
+        self.data = LabelledData(campaign.random, campaign.absorber)
         self.like = self.data.like
 
     def run(self, context: Context) -> Outcome:
@@ -82,7 +83,8 @@ class RandomExperiment:
 
     def _errors(self, outcome: Outcome, model: Model[Any], comparison: Comparison, test: list[Label]) -> Section:
         table = outcome.tables["errors"] = pd.DataFrame({"ensemble": np.log10(comparison.errors)})
-        curves, text = [Curve(column="ensemble", label="ensemble")], []
+        curves = [Curve(column="ensemble", label="ensemble")]
+        text = []
         parts = [
             model.member_spectra([label.site for label in test[row : row + 512]]) for row in range(0, len(test), 512)
         ]

@@ -23,7 +23,8 @@ class ScreeningExperiment:
         self.like = self.pool.like
 
     def run(self, context: Context) -> Outcome:
-        loop, tolerance = context.loop(context.starting_model(), Pool(self.pool)), context.campaign.loop.threshold
+        loop = context.loop(context.starting_model(), Pool(self.pool))
+        tolerance = context.campaign.loop.threshold
         rows, examples = [], []
         with (
             prediction_file(context.folder.path / "spectra.csv", per_site=False) as averages,
@@ -44,7 +45,8 @@ class ScreeningExperiment:
         if not rows:
             raise AlxasError(next(reversed(self.pool.skipped)))
         table = pd.DataFrame(rows, columns=["name", "sites", "source", "largest_sigma", "within_tolerance"])
-        over, predicted = int((~table["within_tolerance"]).sum()), int((table["source"] == "predicted").sum())
+        over = int((~table["within_tolerance"]).sum())
+        predicted = int((table["source"] == "predicted").sum())
         verdict = (
             f"{over:,} are still over it: FEFF failed on them, or the loop stopped short. See below."
             if over

@@ -18,7 +18,8 @@ _MOST_POINTS = 20_000
 
 
 def add_waterfall(outcome: Outcome, name: str, comparison: Comparison, titles: Sequence[str], caption: str) -> Figure:
-    prediction, points = comparison.prediction, len(comparison.prediction.energy)
+    prediction = comparison.prediction
+    points = len(comparison.prediction.energy)
     outcome.tables[name] = pd.DataFrame(
         {
             "example": np.repeat(titles, points),
@@ -95,7 +96,8 @@ def add_costs(
     theory: Theory | None = None,
 ) -> None:
     """FEFF runs spent and saved, the loop's rounds and audits, and failures."""
-    runs, failures = context.folder.store.runs(), context.folder.store.failures()
+    runs = context.folder.store.runs()
+    failures = context.folder.store.failures()
     outcome.summary |= {"feff_runs": runs, "failures": len(failures)}
     outcome.report.headlines["FEFF runs"] = f"{runs:,}"
     section = Section(title="FEFF runs", text=[f"This run made {runs:,} FEFF calculations."])

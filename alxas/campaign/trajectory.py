@@ -49,10 +49,8 @@ class RunningAverage:
 class TrajectoryExperiment:
     def __init__(self, campaign: Campaign, progress: Progress) -> None:
         assert campaign.trajectory
-        self.settings, self.pool = (
-            campaign.trajectory,
-            StructurePool(campaign.trajectory.structures, campaign, progress),
-        )
+        self.settings = campaign.trajectory
+        self.pool = StructurePool(campaign.trajectory.structures, campaign, progress)
         self.like = self.pool.like
 
     def run(self, context: Context) -> Outcome:
@@ -67,7 +65,8 @@ class TrajectoryExperiment:
         correlation = max(loop.history.correlation, prediction.correlation or 0.0)
         table = pd.DataFrame({"energy_eV": prediction.energy} | average.columns(correlation))
         write_text(context.folder.path / "average.csv", table.to_csv(index=False, float_format="%.7g"))
-        sigma, sampling = table["sigma"].mean(), table["sampling_sigma"].mean()
+        sigma = table["sigma"].mean()
+        sampling = table["sampling_sigma"].mean()
         report = Report(
             title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of "
             f"{average.frames:,} frames",

@@ -34,7 +34,8 @@ def import_(
         if batch := list(islice(results, 1000)):
             with writable_store(dataset) as store:
                 while batch:
-                    read, added = read + len(batch), added + store.add(batch, imported=True)
+                    read = read + len(batch)
+                    added = added + store.add(batch, imported=True)
                     advance(len(batch))
                     batch = list(islice(results, 1000))
         skips.close(read > 0)
@@ -63,7 +64,8 @@ def info(
     from alxas.dataset.exchange import as_store
 
     with as_store(store) as opened:
-        contents, failures = opened.contents(), Counter(failure.reason for failure in opened.failures())
+        contents = opened.contents()
+        failures = Counter(failure.reason for failure in opened.failures())
     if as_json:
         return print(json.dumps({"contents": contents, "failures": failures}, indent=1))
     for theory in dict.fromkeys(row["theory"] for row in contents):

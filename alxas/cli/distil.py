@@ -35,7 +35,8 @@ def distil(
 
     claim_model_folder(out)
     student = Direct(absorber, DirectSettings.checked(with_overrides({}, overrides or []), "direct settings"), device)
-    model, rng = load_model(teacher, absorber, device), np.random.default_rng(seed)
+    model = load_model(teacher, absorber, device)
+    rng = np.random.default_rng(seed)
     checks = read_labels(labels, absorber) if labels else []
     with Progress.on_terminal() as progress:
         skips = options.Skips(progress)

@@ -36,7 +36,8 @@ def predict(
         from alxas.report.plot import claim_plot, plot_spectra
 
         claim_plot(plot)
-    surrogate, drawn = load_model(model, absorber, device), list[Any]()
+    surrogate = load_model(model, absorber, device)
+    drawn = list[Any]()
     if raw_spread:
         surrogate.calibration = Calibration()
     gc.freeze()  # else Python searches all of torch for garbage every few thousand frames
@@ -55,7 +56,8 @@ def predict(
                 titles = [f"{site.name}, atom {site.index}" for site in batch]
                 if not per_site:
                     groups = list(by_structure(batch))
-                    titles, prediction = [one[0].name for one in groups], prediction.averages([*map(len, groups)])
+                    titles = [one[0].name for one in groups]
+                    prediction = prediction.averages([*map(len, groups)])
                 drawn += zip(titles, prediction.mu, prediction.sigma, strict=True)
         skips.close(file.structures > 0)
     if plot:

@@ -33,7 +33,8 @@ def tune(
     from alxas.surrogate import tuning
     from alxas.surrogate.recipes import recipe_named
 
-    recipe, absorbers = recipe_named(recipe).recipe, [element(one) for one in absorber.split(",")]
+    recipe = recipe_named(recipe).recipe
+    absorbers = [element(one) for one in absorber.split(",")]
     given = {
         key: value if isinstance(value, list) else [value] for key, value in with_overrides({}, overrides or []).items()
     }

@@ -80,7 +80,8 @@ def _label(atoms: Atoms) -> Label:
         raise ValueError("it was written by a newer alxas. Upgrade alxas to read it")
     if missing := {"absorber_index", "xanes_energy", "xanes_mu"} - spectrum.keys() - atoms.info.keys():
         raise ValueError(f"it is not labelled: it has no {' and no '.join(sorted(missing))}")
-    energy, mu = _shared_mesh(spectrum["xanes_energy"]), numbers_in(spectrum["xanes_mu"])
+    energy = _shared_mesh(spectrum["xanes_energy"])
+    mu = numbers_in(spectrum["xanes_mu"])
     if fault := spectrum_fault(energy, mu) or kev_fault(atoms.numbers[atoms.info["absorber_index"]], energy[-1]):
         raise ValueError(f"its spectrum is unusable: {fault}")
     theory = Theory(spectrum.get("xanes_recipe", UNSTATED.recipe), spectrum.get("xanes_engine", UNSTATED.engine))

@@ -164,7 +164,8 @@ def _result(
     recipe: str, engine: str, runs: int, seconds: float, reason: str | None, lasting: int, packed: bytes, curves: bytes
 ) -> Result:
     content = orjson.loads(zlib.decompress(packed))
-    site, theory = Site.from_json(content), Theory(recipe, engine)
+    site = Site.from_json(content)
+    theory = Theory(recipe, engine)
     if reason is not None:
         return Failure(site, theory, reason, bool(lasting), runs, seconds)
     return Label(site, theory, np.array(content["energy"]), np.array(content["mu"]), curves, runs, seconds)

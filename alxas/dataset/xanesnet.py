@@ -23,7 +23,8 @@ def read_paired_folders(root: Path, on_bad: OnBadFrame = refuse) -> Iterator[Lab
             )
         for name in sorted(geometries.keys() & curves.keys()):
             try:
-                spectrum, atoms = read_spectrum(curves[name]), next(read_structures(geometries[name], as_is=True))
+                spectrum = read_spectrum(curves[name])
+                atoms = next(read_structures(geometries[name], as_is=True))
             except AlxasError as error:
                 on_bad(str(error))
             else:

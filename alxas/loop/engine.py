@@ -53,10 +53,15 @@ class Loop:
         seed: int = 0,
         progress: Progress = SILENT,
     ) -> None:
-        self.surrogate, self.oracle, self.proposer, self.folder = surrogate, oracle, proposer, folder
+        self.surrogate = surrogate
+        self.oracle = oracle
+        self.proposer = proposer
+        self.folder = folder
         self.settings = settings or LoopSettings()
-        self.known, self._known_keys = list(known), {label.site.key for label in known}
-        self.selector, self.descriptor = selector or SELECTORS[self.settings.selector], descriptor
+        self.known = list(known)
+        self._known_keys = {label.site.key for label in known}
+        self.selector = selector or SELECTORS[self.settings.selector]
+        self.descriptor = descriptor
         self.seed, self.progress = seed, progress
         if isinstance(surrogate, Model) and surrogate.trained_on and not known:
             raise AlxasError("Retraining would lose what the model knows. Pass its labels as `known`.")
@@ -93,7 +98,8 @@ class Loop:
             self._collect() if history.was_audited else self._learn()
             if not self.labels and (broken := [one for one in self.folder.store.failures() if not one.lasting]):
                 raise all_failed(len(broken), broken[0].reason)
-        history.stop, history.workers_busy = stop, self._labeller.busy_share or history.workers_busy
+        history.stop = stop
+        history.workers_busy = self._labeller.busy_share or history.workers_busy
         self._save()
         return history
 
@@ -122,7 +128,9 @@ class Loop:
             self._learn()
 
     def _round(self, advance: Callable[[float], None]) -> Stop | None:
-        history, settings, labeller = self.history, self.settings, self._labeller
+        history = self.history
+        settings = self.settings
+        labeller = self._labeller
         start, number = time.perf_counter(), len(history.rounds)
         rng = np.random.default_rng([self.seed, number])
         with self._on_idle_cores():
@@ -198,7 +206,8 @@ class Loop:
         known = [label.site for label in (*self.known, *self.labels)] + self._labeller.in_flight
         sites += [site for site in known if site.absorber == sites[0].absorber][-4000:]
         describe = self.descriptor or Environment(set().union(*(site.atoms.numbers.tolist() for site in sites)))
-        features, sigma = np.asarray(describe(sites)), np.array([scored.sigma for scored in uncertain])
+        features = np.asarray(describe(sites))
+        sigma = np.array([scored.sigma for scored in uncertain])
         rows = self.selector(Candidates(features[: len(sigma)], sigma, features[len(sigma) :]), count, rng)
         return [uncertain[row] for row in list(dict.fromkeys(rows))[:count]]
 
@@ -236,7 +245,8 @@ class Loop:
     def _learn(self) -> bool:
         """Retrains if there is something new, and enough of it."""
         self._collect()
-        labels, start = [*self.known, *self.labels], time.perf_counter()
+        labels = [*self.known, *self.labels]
+        start = time.perf_counter()
         if len(self.labels) == self._learned or not self._can_fit:
             return False
         with self._on_idle_cores():

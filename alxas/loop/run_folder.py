@@ -12,7 +12,10 @@ from alxas.errors import AlxasError
 from alxas.files import claim_folder, write_text
 
 FORMAT_VERSION = 1
-DATASET, HISTORY, MODEL, SUMMARY = "dataset.sqlite", "loop.json", "model", "summary.json"
+DATASET = "dataset.sqlite"
+HISTORY = "loop.json"
+MODEL = "model"
+SUMMARY = "summary.json"
 MARKER, _LOCK = "run.json", ".lock"
 
 

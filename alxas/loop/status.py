@@ -7,7 +7,9 @@ from alxas.loop.run_folder import DATASET, HISTORY, SUMMARY, is_running, read_js
 
 
 def status(folder: Path) -> dict[str, object]:
-    fixed, summary, history = read_marker(folder)["fixed"], read_json(folder / SUMMARY), read_json(folder / HISTORY)
+    fixed = read_marker(folder)["fixed"]
+    summary = read_json(folder / SUMMARY)
+    history = read_json(folder / HISTORY)
     state = "running" if is_running(folder) else "finished" if summary else "stopped; the same command resumes it"
     lines: dict[str, object] = {"state": state} | {
         key: fixed[key] for key in ("experiment", "absorber", "recipe") if key in fixed

@@ -49,8 +49,11 @@ class Feff:
         like: Site | None = None,
         template: Template | None = None,
     ) -> None:
-        self.workers, self.settings = workers, settings or FeffSettings()
-        name, edge, command = self.settings.template, self.settings.edge, self.settings.command
+        self.workers = workers
+        self.settings = settings or FeffSettings()
+        name = self.settings.template
+        edge = self.settings.edge
+        command = self.settings.command
         self.template = template or (
             Template.suited_to(like, edge) if like and not name else Template.load(name or "molecule", edge)
         )
@@ -69,7 +72,8 @@ class Feff:
     def submit(self, site: Site) -> Future[Result]:
         result: Future[Result] = Future()
         try:
-            text, tries = feff_input(site, self.template), second_tries(site, self.template)
+            text = feff_input(site, self.template)
+            tries = second_tries(site, self.template)
         except ValueError as error:
             result.set_result(Failure(site, self.theory, f"not sent to FEFF: {error}", runs=0))
             return result

@@ -24,7 +24,9 @@ def feff_input(site: Site, template: Template, turned: bool = False) -> str:
         raise ValueError(fault)
     reach = max(template.radius("FMS"), template.radius("RPATH"), 4.0)
     cluster = cluster_around(site, reach + max(template.radius("SCF"), 3.0))
-    numbers, vectors, distances = cluster.numbers, cluster.vectors, cluster.distances
+    numbers = cluster.numbers
+    vectors = cluster.vectors
+    distances = cluster.distances
     # A potential whose atoms all lie outside the cluster in which FEFF solves for it is fatal.
     one_scf_cluster = (template.values("SCF") or [])[1:2] == ["1"]
     needed = min(reach, template.radius("SCF")) if one_scf_cluster else reach

@@ -42,7 +42,8 @@ def parse_curves(files: Mapping[str, str]) -> Curves | None:
     """None unless the run is one that the scattering layer describes: a K edge, by FMS alone, with its files."""
     header = files["xmu.dat"]
     try:
-        phases, cross_section = parse_phase_file(files["phase.bin"]), _table(files["xsect.dat"], columns=5)
+        phases = parse_phase_file(files["phase.bin"])
+        cross_section = _table(files["xsect.dat"], columns=5)
         settings = files["fms.inp"].splitlines()
         fms_radius = float(settings[3].split()[0])
         l_max = [int(word) for word in settings[7].split()][: len(phases.numbers)]

@@ -37,7 +37,9 @@ class Tally:
 
 class Labeller:
     def __init__(self, oracle: Oracle, store: Store) -> None:
-        self.oracle, self.store, self.tally = oracle, store, Tally()
+        self.oracle = oracle
+        self.store = store
+        self.tally = Tally()
         self.on_finished: Callable[[float], None] = lambda _: None
         self._flying: dict[str, Site] = {}
         self._tried: set[str] = set()

@@ -46,6 +46,7 @@ def _unpack(lines: Iterator[str], count: int, width: int) -> np.ndarray:
     while len(packed) < count * width:
         packed += next(lines).strip()[1:]
     digits = np.frombuffer(packed.encode(), np.uint8).reshape(count, width).astype(int) - 37
-    exponent, sign = digits[:, 0] - 45, 2 * (digits[:, 1] % 2) - 1
+    exponent = digits[:, 0] - 45
+    sign = 2 * (digits[:, 1] % 2) - 1
     mantissa = digits[:, 1] // 2 / 45 + digits[:, 2:] @ 90.0 ** -np.arange(1, width - 1) / 45
     return np.asarray(sign * mantissa * 10.0**exponent)

@@ -18,7 +18,8 @@ from alxas.structures.sites import Site
 def read_run_folders(root: Path, on_bad: OnBadFrame = refuse) -> Iterator[Result]:
     """A label or a failure for each folder under `root` that holds a `feff.inp`."""
     for path in sorted(root.rglob("feff.inp")):
-        files, text = read_files(path.parent), path.read_text(encoding="utf-8-sig", errors="replace")
+        files = read_files(path.parent)
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
         try:
             site, potentials = _parse_structure(text)
         except (ValueError, KeyError, IndexError):

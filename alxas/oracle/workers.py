@@ -123,7 +123,8 @@ class Workers:
 
     def _watch(self, kernel: Any) -> None:
         """Parsl waits for ever when its interchange dies, or when local workers hang before they connect."""
-        start, connected = time.monotonic(), not (isinstance(self.resources, Resources) and self.resources.is_local)
+        start = time.monotonic()
+        connected = not (isinstance(self.resources, Resources) and self.resources.is_local)
         while not self._closed.wait(1.0):
             for executor in kernel.executors.values():
                 if not hasattr(executor, "interchange_proc") or self._closed.is_set():

@@ -62,7 +62,9 @@ class Edge:
     fit: Fit
 
     def __init__(self, measurement: Measurement, frame: Frame, symmetric: bool, edge: str) -> None:
-        self.measurement, self.frame, self.absorber = measurement, frame, measurement.absorber
+        self.measurement = measurement
+        self.frame = frame
+        self.absorber = measurement.absorber
         self.spectrum, self.reference, self.position = measurement.normalised(edge)
         if not (sites := sites_of(frame.atoms, self.absorber)):
             raise AlxasError(f"{frame.atoms.get_chemical_formula()} has no {self.absorber} atom. Check --absorber.")
@@ -85,7 +87,8 @@ class Edge:
 
     def prepare(self, start: Sequence[Label], reference: Sequence[Label]) -> None:
         """Sets up the fit from FEFF's spectra of the start and of the reference state."""
-        first, last = min(label.energy[0] for label in start), min(label.energy[-1] for label in start)
+        first = min(label.energy[0] for label in start)
+        last = min(label.energy[-1] for label in start)
         grid = np.linspace(first - 4, last, _GRID_POINTS)
         computed = self.weights @ [label.on(grid) for label in start]
         edge = float(grid[np.argmax(computed > 0.3 * np.median(computed))])

@@ -28,7 +28,8 @@ class Quantity:
 def quantities(frame: Frame, freedom: Freedom) -> list[Quantity]:
     """The lattice's lengths and each kind of bond of a crystal; the bonds and heavy-atom angles of a molecule;
     and whatever else the user named."""
-    symbols, bonds = frame.atoms.get_chemical_symbols(), frame.bonds
+    symbols = frame.atoms.get_chemical_symbols()
+    bonds = frame.bonds
 
     def name(*atoms: int) -> str:
         return "–".join(f"{symbols[atom]}{atom}" for atom in atoms)

@@ -101,10 +101,8 @@ class Fit:
         # The onset's prior is one more point of data, in a row of its own.
         prior = np.zeros((*columns.shape[:2], 1))
         prior[:, -1] = _NUDGE / self._onset_sigma / np.maximum(np.abs(self._scales(columns[:, 0])), 1e-3)[:, None]
-        columns, data = (
-            np.concatenate([columns, prior], axis=-1),
-            np.append(self._data, -self.instrument.onset / self._onset_sigma),
-        )
+        columns = np.concatenate([columns, prior], axis=-1)
+        data = np.append(self._data, -self.instrument.onset / self._onset_sigma)
         gram = columns @ columns.mT
         gram += 1e-9 * (1 + gram) * np.eye(columns.shape[1])
         return np.asarray(data - (np.linalg.solve(gram, (columns @ data)[..., None]).mT @ columns)[:, 0])

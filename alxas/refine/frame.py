@@ -40,7 +40,8 @@ class Frame:
 
     def structure(self, state: np.ndarray) -> Atoms:
         atoms, strain = self.atoms.copy(), np.eye(3) + state[-3:]
-        atoms.positions, atoms.cell = state[:-3] @ strain, self.atoms.cell.array @ strain
+        atoms.positions = state[:-3] @ strain
+        atoms.cell = self.atoms.cell.array @ strain
         return atoms
 
     def vectors(self, states: np.ndarray, links: Links) -> np.ndarray:

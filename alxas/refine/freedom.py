@@ -43,7 +43,8 @@ class Moves:
 
 
 def moves_for(frame: Frame, freedom: Freedom) -> Moves:
-    count, only = len(frame.atoms), freedom.only or Coordinates()
+    count = len(frame.atoms)
+    only = freedom.only or Coordinates()
     if count > MOST_ATOMS:
         raise AlxasError(
             f"The structure has {count} atoms, and refinement takes at most {MOST_ATOMS}. Cut out a cluster."
@@ -171,9 +172,11 @@ def _symmetric(frame: Frame, directions: np.ndarray) -> np.ndarray:
     assert symmetry is not None
     violation = np.zeros((len(directions),) * 2)
     for rotation, translation in zip(symmetry["rotations"], symmetry["translations"], strict=True):
-        turn, moved = np.linalg.solve(cell, rotation.T @ cell), np.empty_like(directions)
+        turn = np.linalg.solve(cell, rotation.T @ cell)
+        moved = np.empty_like(directions)
         target = cdist(_on_circles(scaled @ rotation.T + translation), _on_circles(scaled)).argmin(axis=1)
-        moved[:, target], moved[:, -3:] = directions[:, :-3] @ turn, turn.T @ directions[:, -3:] @ turn
+        moved[:, target] = directions[:, :-3] @ turn
+        moved[:, -3:] = turn.T @ directions[:, -3:] @ turn
         change = (moved - directions).reshape(len(directions), -1)
         violation += change @ change.T
     values, vectors = np.linalg.eigh(violation / len(symmetry["rotations"]))

@@ -66,7 +66,8 @@ class Posterior:
         states = self.moves.displaced(state, _PROBE * np.vstack([np.eye(count), -np.eye(count), np.zeros(count)]))
         residuals = np.nan_to_num(self._residuals(states))
         slopes = (residuals[:count] - residuals[count:-1]) / (2 * _PROBE)
-        gradient, curvature = slopes @ residuals[-1], slopes @ slopes.T + np.eye(count) / _WIDEST**2
+        gradient = slopes @ residuals[-1]
+        curvature = slopes @ slopes.T + np.eye(count) / _WIDEST**2
         energies, forces = (
             self.energy.evaluate(self.restraints.frame, states) if self.energy else (np.array([np.nan]),) * 2
         )

@@ -48,7 +48,9 @@ class Refiner:
         energy: EnergyPrior | None = None,
         edge: str = "K",
     ) -> None:
-        freedom, self.sampling, self.frame = freedom or Freedom(), sampling or Sampling(), Frame(start)
+        freedom = freedom or Freedom()
+        self.sampling = sampling or Sampling()
+        self.frame = Frame(start)
         self.prior = Posterior(moves_for(self.frame, freedom), Restraints(self.frame, freedom), energy)
         self.quantities = quantities(self.frame, freedom)
         if energy and not np.isfinite(energy.evaluate(self.frame, self.frame.start[None])[0]).all():
@@ -100,7 +102,8 @@ class Refiner:
         """FEFF's spectrum of the start, for each edge."""
         spectra = []
         for edge in self.edges:
-            start, measurement = self._computed(edge.sites(self.frame.start), "starting"), edge.measurement
+            start = self._computed(edge.sites(self.frame.start), "starting")
+            measurement = edge.measurement
             reference = (
                 sites_of(measurement.reference_structure or self.frame.atoms, edge.absorber) if edge.reference else []
             )

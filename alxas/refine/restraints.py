@@ -19,7 +19,8 @@ class Restraints:
     """Each is a distance with a flat stretch, which may be a single point, and Gaussian flanks."""
 
     def __init__(self, frame: Frame, freedom: Freedom) -> None:
-        self.frame, self._rows = frame, list[tuple[np.ndarray, ...]]()
+        self.frame = frame
+        self._rows = list[tuple[np.ndarray, ...]]()
         bonds, sigma = frame.bonds, freedom.bond_sigma
         lengths = self._lengths(bonds)
         # Bonds that symmetry ties together are one piece of knowledge, not many.
@@ -53,7 +54,8 @@ class Restraints:
 
     def _angles_and_contacts(self) -> tuple[Links, Links]:
         """Second neighbours, which hold the angles; and the closest contacts, which hold separate molecules near."""
-        frame, bonded = self.frame, np.zeros((len(self.frame.atoms),) * 2, int)
+        frame = self.frame
+        bonded = np.zeros((len(self.frame.atoms),) * 2, int)
         bonded[frame.bonds.first, frame.bonds.second] = bonded[frame.bonds.second, frame.bonds.first] = 1
         second_neighbours = np.argwhere(np.triu((bonded @ bonded > 0) & (bonded == 0), 1))
         pieces = frame.fragments()
@@ -83,7 +85,8 @@ class EnergyPrior:
             atoms = frame.structure(state)
             atoms.calc = self.calculator
             try:
-                energy, gradient = atoms.get_potential_energy(), -atoms.get_forces()
+                energy = atoms.get_potential_energy()
+                gradient = -atoms.get_forces()
             except (RuntimeError, KeyError):  # what calculators raise on a geometry or an element that defeats them
                 energy, gradient = np.inf, np.zeros((len(atoms), 3))
             energies.append(energy)

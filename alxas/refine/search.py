@@ -34,13 +34,16 @@ class Search:
         progress: Progress,
     ) -> None:
         self.prior, self.edges, self.models = prior, edges, models
-        self.sampling, self.folder, self.progress = sampling, folder, progress
+        self.sampling = sampling
+        self.folder = folder
+        self.progress = progress
         self.posterior = replace(prior, misfit=self._misfit)
         self.best = prior.restraints.frame.start
         self.states = np.repeat(self.best[None], sampling.chains, axis=0)
         self._step_sizes: Sequence[float] | None = None
         if saved := folder.read(_SAVED):
-            self.best, self.states = np.array(saved["best"]), np.array(saved["states"])
+            self.best = np.array(saved["best"])
+            self.states = np.array(saved["states"])
             for edge, estimates in zip(edges, saved["fits"], strict=True):
                 edge.fit = edge.fit.with_estimates(estimates)
 
@@ -65,7 +68,8 @@ class Search:
 
     def finish(self, rng: np.random.Generator) -> tuple[Peak, np.ndarray]:
         """The most probable geometry, and samples of the posterior."""
-        steps, peak = self.sampling.final_steps, self._settled(self.best)
+        steps = self.sampling.final_steps
+        peak = self._settled(self.best)
         chains, moves = self._start(peak, rng)
         samples = []
         with self.progress.bar("sampling", steps) as advance:
@@ -86,7 +90,8 @@ class Search:
                 chains = monte_carlo.step(chains, self.posterior, moves, _kind(number, moves), temperature, rng, True)
                 advance(1)
         found = [self.posterior.polish(chains.states[row], 4) for row in chains.costs.argsort()[:2]]
-        self.best, self.states = min([peak, *found], key=lambda one: one.cost).state, chains.states
+        self.best = min([peak, *found], key=lambda one: one.cost).state
+        self.states = chains.states
         self._step_sizes = chains.step_sizes.tolist()
         fits = [edge.fit.estimates for edge in self.edges]
         self.folder.write(_SAVED, {"best": self.best.tolist(), "states": self.states.tolist(), "fits": fits})
@@ -121,7 +126,8 @@ class Search:
         step_sizes = [_FIRST_STEP] * len(moves)
         if count := len(shift := self.prior.moves.shift):
             directions = np.tensordot(deviations(peak.curvature[:count, :count]), shift.directions, 1)
-            moves, step_sizes = [monte_carlo.Collective(directions, rng), *moves], [1 / np.sqrt(count), *step_sizes]
+            moves = [monte_carlo.Collective(directions, rng), *moves]
+            step_sizes = [1 / np.sqrt(count), *step_sizes]
         chains = monte_carlo.init(self.states, self.posterior, self._step_sizes or step_sizes)
         lost = chains.costs > peak.cost + self.prior.moves.count + 10
         states = np.where(lost[:, None, None], peak.state, chains.states)

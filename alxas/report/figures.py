@@ -41,10 +41,13 @@ def drawn(figure: Figure, table: pd.DataFrame) -> Iterator[Canvas]:
 
 def _curves(axes: Axes, figure: Figure, table: pd.DataFrame, offset: float = 0.0) -> None:
     for number, curve in enumerate(figure.curves):
-        colour, x, y = _colour(curve, number), table[figure.x], table[curve.column] + offset
+        colour = _colour(curve, number)
+        x = table[figure.x]
+        y = table[curve.column] + offset
         marker = "o" if len(table) <= 25 or curve.style == "points" else ""
         line = {"dashed": "--", "points": ""}.get(curve.style, "-")
-        size, width = 4 if len(table) <= 25 else 2, 2.2 if curve.style == "reference" and not curve.band else 1.2
+        size = 4 if len(table) <= 25 else 2
+        width = 2.2 if curve.style == "reference" and not curve.band else 1.2
         axes.plot(x, y, color=colour, marker=marker, ms=size, linestyle=line, linewidth=width, label=curve.label)
         if curve.band:
             band = 2 * table[curve.band]

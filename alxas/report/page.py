@@ -40,7 +40,8 @@ def render(folder: Path) -> Path:
         return pd.read_csv(folder / "tables" / f"{Path(name).name}.csv", keep_default_na=False, na_values=[""])
 
     def image(figure: Figure, number: int) -> str:
-        svg, pdf = io.BytesIO(), folder / "figures" / f"{number:02}-{Path(figure.table).name}.pdf"
+        svg = io.BytesIO()
+        pdf = folder / "figures" / f"{number:02}-{Path(figure.table).name}.pdf"
         with drawn(figure, table(figure.table)) as canvas, replacing(pdf) as draft:
             canvas.savefig(draft, dpi=200)
             canvas.savefig(svg, format="svg", dpi=150)

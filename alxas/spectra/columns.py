@@ -101,7 +101,8 @@ def _numbers(line: str, separator: str | None) -> list[float] | None:
     ):
         return None
     values = [_number(cell) for cell in cells]
-    numbers, words = sum(value is not None and not np.isnan(value) for value in values), values.count(None)
+    numbers = sum(value is not None and not np.isnan(value) for value in values)
+    words = values.count(None)
     # A row may carry a word or two, such as the sample's name, but a sentence with numbers in it is no row.
     is_row = numbers > 0 and (not words or numbers >= max(2, words))
     return [_WORD if value is None else value for value in values] if is_row else None

@@ -22,7 +22,9 @@ _SIGNALS = [
     r"(x?mu|[µμ])(e|t|x|d|trans|fluor)?", r"(abs|absorption|absorbance|xanes|xas|nexafs|intensity|signal|ifi[0o])",
 ]  # fmt: skip
 """Names of a finished spectrum, the most wanted first."""
-_INCIDENT, _TRANSMITTED, _YIELD = r"i[0o]|monitor", r"it|i1|itrans", r"if|ifluor|iff"
+_INCIDENT = r"i[0o]|monitor"
+_TRANSMITTED = r"it|i1|itrans"
+_YIELD = r"if|ifluor|iff"
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ def read_spectrum(path: str | Path, column: str | None = None) -> Spectrum:
         energy, mu, taken = _from_project(text, str(path), column)
     else:
         table = _with_known_names(parse_columns(text, str(path)))
-        (energy, energy_column, energy_taken), source = _energy(table, str(path)), str(path)
+        (energy, energy_column, energy_taken) = _energy(table, str(path))
+        source = str(path)
         mu, taken = _asked(table, column, source) if column else _signal(table, energy_column, source)
         taken = f"{taken} against {energy_taken}"
     usable = np.isfinite(energy) & np.isfinite(mu)
@@ -87,7 +90,8 @@ def _from_project(text: str, source: str, wanted: str | None) -> tuple[np.ndarra
 
 def _with_known_names(table: Columns) -> Columns:
     """Formats whose columns are fixed, whatever their header says."""
-    header, width = "\n".join(table.header), table.values.shape[1]
+    header = "\n".join(table.header)
+    width = table.values.shape[1]
     if re.search(r"omega\s+e\s+k\s+mu\s+mu0", header) and width == 6:
         return Columns(table.header, ["omega", "e_relative", "k", "mu", "mu0", "chi"], table.values)
     if re.match(r"\s*9809\s", header) and width >= 5:
@@ -172,5 +176,6 @@ def _asked(table: Columns, formula: str, source: str) -> tuple[np.ndarray, str]:
         listed = ", ".join(_title(table, place) for place in range(table.values.shape[1]))
         raise AlxasError(f"{source} has no column {formula!r}. It has: {listed}.")
     with np.errstate(all="ignore"):
-        ratio, words = table.values[:, top] / table.values[:, bottom], f"{_title(table, top)} / {_title(table, bottom)}"
+        ratio = table.values[:, top] / table.values[:, bottom]
+        words = f"{_title(table, top)} / {_title(table, bottom)}"
         return (np.log(ratio), f"ln of {words}") if logarithm else (ratio, words)

@@ -33,7 +33,9 @@ def close_pairs(atoms: Atoms, ratio: float = BONDED) -> Pairs:
         shifts = translations(atoms, reach, apart=1.0)
         images = ((shifts @ atoms.cell.array)[:, None] + positions).reshape(-1, 3)
     found = KDTree(positions).sparse_distance_matrix(KDTree(images), reach, output_type="ndarray")
-    first, image, second = found["i"], found["j"], found["j"] % len(atoms)
+    first = found["i"]
+    image = found["j"]
+    second = found["j"] % len(atoms)
     ratios = found["v"] / (radii[first] + radii[second])
     keep = (ratios < ratio) & ((first != second) | (found["v"] > 1e-6))
     return Pairs(first[keep], second[keep], images[image[keep]] - positions[first[keep]], ratios[keep])

@@ -27,7 +27,8 @@ def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
         return f"it has {len(numbers):,} atoms; alxas takes 1 to {MOST_ATOMS:,}."
     if not math.isfinite(atoms.positions.sum()):
         return f"atom {np.isfinite(atoms.positions).all(axis=1).argmin()} has a coordinate that is NaN."
-    lightest, heaviest = min(listed := numbers.tolist()), max(listed)
+    lightest = min(listed := numbers.tolist())
+    heaviest = max(listed)
     if lightest < 1 or heaviest > HEAVIEST:
         odd = listed.index(lightest if lightest < 1 else heaviest)
         return f"atom {odd} ({chemical_symbols[numbers[odd]]}) is a dummy or heavier than curium. Remove it."

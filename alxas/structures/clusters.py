@@ -36,11 +36,13 @@ def translations(atoms: Atoms, radius: float, apart: float = 0.5) -> np.ndarray:
 def cluster_around(site: Site, radius: float) -> Cluster:
     atoms = site.atoms
     vectors = atoms.positions - atoms.positions[site.index]
-    indices, images = np.arange(len(atoms)), np.zeros((len(atoms), 3))
+    indices = np.arange(len(atoms))
+    images = np.zeros((len(atoms), 3))
     if atoms.pbc.any():
         nearest = -np.rint(atoms.cell.scaled_positions(vectors)) * atoms.pbc
         shifts = translations(atoms, radius)
-        indices, images = np.tile(indices, len(shifts)), (shifts[:, None] + nearest).reshape(-1, 3)
+        indices = np.tile(indices, len(shifts))
+        images = (shifts[:, None] + nearest).reshape(-1, 3)
         vectors = vectors[indices] + images @ atoms.cell.array
     distances = np.linalg.norm(vectors, axis=1)
     inside = np.flatnonzero(distances <= radius)

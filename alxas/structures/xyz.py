@@ -57,7 +57,8 @@ def _parse_frame(count: int, lines: list[str]) -> Atoms:
     try:
         columns = list(zip(*map(str.split, lines[1:]), strict=False))
         positions = np.array(list(map(float, columns[position] + columns[position + 1] + columns[position + 2])))
-        symbols, positions = columns[species], positions.reshape(3, count).T
+        symbols = columns[species]
+        positions = positions.reshape(3, count).T
     except (ValueError, IndexError):
         rows = [_loose_fields(line) for line in lines[1:]]
         positions = np.array([_coordinates(row, position, index) for index, row in enumerate(rows)])

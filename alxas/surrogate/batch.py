@@ -48,8 +48,10 @@ def batch_of(sites: Sequence[Site], radius: float) -> Batch:
     all_numbers, all_positions, absorbers = zip(*parts, strict=True)
     counts = np.fromiter(map(len, all_numbers), int)
     filled = np.arange(max(2, counts.max())) < counts[:, None]
-    numbers, positions = np.zeros(filled.shape, int), np.zeros((*filled.shape, 3))
-    numbers[filled], positions[filled] = np.concatenate(all_numbers), np.concatenate(all_positions)
+    numbers = np.zeros(filled.shape, int)
+    positions = np.zeros((*filled.shape, 3))
+    numbers[filled] = np.concatenate(all_numbers)
+    positions[filled] = np.concatenate(all_positions)
     vectors = positions - positions[np.arange(len(sites)), absorbers][:, None]
     return within(torch.from_numpy(numbers), torch.from_numpy(vectors).float(), radius)
 
@@ -70,7 +72,8 @@ def pick(values: Tensor, indices: Tensor) -> Tensor:
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
-    width, pad = max(batch.numbers.shape[1] for batch in batches), torch.nn.functional.pad
+    width = max(batch.numbers.shape[1] for batch in batches)
+    pad = torch.nn.functional.pad
     return Batch(
         torch.cat([pad(batch.numbers, (0, width - batch.numbers.shape[1])) for batch in batches]),
         torch.cat([pad(batch.vectors, (0, 0, 0, width - batch.numbers.shape[1]), value=FAR) for batch in batches]),

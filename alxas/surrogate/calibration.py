@@ -39,7 +39,8 @@ def calibrate(
     truth: np.ndarray, mu: np.ndarray, spread: np.ndarray, geometries: np.ndarray, hints: np.ndarray | None = None
 ) -> Calibration:
     """The spectra are (sites, energies); `geometries` names the structure that each site belongs to."""
-    error, spread = (truth - mu).astype(float), spread.astype(float) + 1e-9
+    error = (truth - mu).astype(float)
+    spread = spread.astype(float) + 1e-9
     typical = np.abs(error).mean() + 1e-9
     start = np.log([typical / spread.mean(), 0.3 * typical / spread.mean(), 0.1 * typical / np.abs(mu).mean()])
 
@@ -71,7 +72,9 @@ def _factor(logs: np.ndarray) -> np.ndarray:
 
 def _tilt(signs: np.ndarray, logs: np.ndarray) -> tuple[list[list[float]], np.ndarray]:
     """A ridge regression with the penalty that does best on left-out sites, and its left-out predictions."""
-    means, scales, logs = signs.mean(axis=0), signs.std(axis=0) + 1e-3, logs - logs.mean()
+    means = signs.mean(axis=0)
+    scales = signs.std(axis=0) + 1e-3
+    logs = logs - logs.mean()
     x, fits = ((signs - means) / scales).clip(-3, 3), []
     for penalty in (3, 30, 300, 1e6):
         solver = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T)
@@ -87,5 +90,6 @@ def correlation_within(scores: np.ndarray, geometries: np.ndarray) -> float:
     _, groups, sizes = np.unique(geometries, return_inverse=True, return_counts=True)
     sums = np.zeros((len(sizes), unit.shape[1]))
     np.add.at(sums, groups, unit)
-    products, pairs = (np.square(sums).sum() - len(unit)) / 2, (sizes * (sizes - 1)).sum() / 2
+    products = (np.square(sums).sum() - len(unit)) / 2
+    pairs = (sizes * (sizes - 1)).sum() / 2
     return float(np.clip((products + 30 * UNMEASURED_CORRELATION) / (pairs + 30), 0, 1))

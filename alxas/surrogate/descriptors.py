@@ -74,10 +74,8 @@ class Environment:
         coarse = torch.exp(
             -((geometry.distances[..., None].log() - channels.new_tensor([1.2, 1.9, 2.9, 4.4]).log()) ** 2) / 0.08
         )
-        by_element, by_shell = (
-            channels.mT @ geometry.angular,
-            (coarse * geometry.weights[..., None]).mT @ geometry.angular,
-        )
+        by_element = channels.mT @ geometry.angular
+        by_shell = (coarse * geometry.weights[..., None]).mT @ geometry.angular
         moments = torch.cat([by_element, by_shell], dim=1)
         upper = torch.triu_indices(moments.shape[1], moments.shape[1])
         three_body = [(part @ part.mT)[:, upper[0], upper[1]] / 2 for part in moments.split([1, 3, 5, 7], dim=-1)]

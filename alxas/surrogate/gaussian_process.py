@@ -28,12 +28,11 @@ class GaussianProcess(nn.Module):
         """Takes centred targets. `steps` of gradient ascent on the marginal likelihood tune the kernel."""
         left, sizes, right = torch.linalg.svd(targets.double(), full_matrices=False)
         kept = max(1, min(32, int((sizes > 3e-4 * sizes[0]).sum())))
-        self.inputs, self.scores, self.components = (
-            inputs.float(),
-            (left * sizes)[:, :kept].float(),
-            right[:kept].float(),
-        )
-        leading, weights = left[:, :4] * len(inputs) ** 0.5, sizes[:4] / sizes[:4].sum().clamp(min=1e-12)
+        self.inputs = inputs.float()
+        self.scores = (left * sizes)[:, :kept].float()
+        self.components = right[:kept].float()
+        leading = left[:, :4] * len(inputs) ** 0.5
+        weights = sizes[:4] / sizes[:4].sum().clamp(min=1e-12)
         start = [parameter.detach().clone() for parameter in self.parameters()]
         optimiser = torch.optim.Adam(self.parameters(), rate)
         with torch.enable_grad():
@@ -71,7 +70,8 @@ class GaussianProcess(nn.Module):
         for name in names[sizes > 1]:
             rows = torch.where(groups == name)[0]
             covariance = torch.linalg.inv(precision[rows[:, None], rows])
-            residuals[rows], variance[rows] = covariance @ weights[rows], covariance.diagonal()
+            residuals[rows] = covariance @ weights[rows]
+            variance[rows] = covariance.diagonal()
         return residuals.float() @ self.components, variance.sqrt().float()
 
     @property
@@ -89,7 +89,9 @@ class GaussianProcess(nn.Module):
         return torch.linalg.cholesky_ex(self._kernel(inputs, inputs) + noise).L
 
     def _kernel(self, these: Tensor, those: Tensor) -> Tensor:
-        these, those, relevance = these.double(), those.double(), self.relevance.exp()
+        these = these.double()
+        those = those.double()
+        relevance = self.relevance.exp()
         a, b = these * relevance, those * relevance
         r = (
             torch.addmm(a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1), a, b.T, alpha=-2)

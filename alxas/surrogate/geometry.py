@@ -43,7 +43,8 @@ def element_properties() -> Tensor:
     """(elements, 16) smooth functions of the periodic table, most telling first. Padding has zeros."""
     z = np.arange(HEAVIEST + 1)
     period = np.searchsorted(_PERIOD_ENDS, z).clip(1)
-    place, length = z - _PERIOD_ENDS[period - 1], np.diff(_PERIOD_ENDS)[period - 1]
+    place = z - _PERIOD_ENDS[period - 1]
+    length = np.diff(_PERIOD_ENDS)[period - 1]
     s = np.minimum(place, 2)
     p = np.where(period > 1, (place - (length - 6)).clip(0, 6), 0)
     f = np.where(period > 5, (place - 3).clip(0, 14), 0)

@@ -104,7 +104,8 @@ def scores(comparison: Comparison, names: Iterable[str] = METRICS) -> dict[str, 
 
 def scores_by_species(comparisons: Mapping[str, Comparison], names: Iterable[str] = METRICS) -> dict[str, float]:
     """Each metric weighted by sites, then for each absorber as `<metric>_<Z>`, and their mean as `<metric>_average`."""
-    table, sizes = {}, [len(comparison.truth) for comparison in comparisons.values()]
+    table = {}
+    sizes = [len(comparison.truth) for comparison in comparisons.values()]
     for name in names:
         values = {atomic_numbers[absorber]: float(METRICS[name](one)) for absorber, one in comparisons.items()}
         table[name] = float(np.average(list(values.values()), weights=sizes))

@@ -105,7 +105,8 @@ class Model(ABC, Generic[RecipeSettings]):
     def refusal(self, site: Site) -> str | None:
         if (domain := self.trained_on) is None:
             return "the model has not been trained yet."
-        atoms, cure = site.atoms, "Label such structures (`alxas label`, or a screening campaign) and train on them."
+        atoms = site.atoms
+        cure = "Label such structures (`alxas label`, or a screening campaign) and train on them."
         if site.absorber != self.absorber:
             return f"atom {site.index} is {site.absorber}, and the model is for {self.absorber}."
         if (periodic := is_periodic(atoms)) not in domain.periodic:
@@ -211,7 +212,8 @@ class DifferentiableModel(Model[RecipeSettings]):
     def spectra_on(self, batch: Batch, grid: np.ndarray) -> Tensor:
         """The same on another grid, flat beyond the ends of the model's own."""
         position = torch.from_numpy(np.interp(grid, self.energy, np.arange(len(self.energy)))).to(batch.vectors)
-        left, mu = position.long().clamp(max=len(self.energy) - 2), self.spectra(batch)
+        left = position.long().clamp(max=len(self.energy) - 2)
+        mu = self.spectra(batch)
         return torch.lerp(mu[:, left], mu[:, left + 1], position - left)
 
     def batch(self, sites: Sequence[Site]) -> Batch:

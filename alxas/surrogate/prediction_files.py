@@ -36,7 +36,10 @@ def predict_batches(
 
 class PredictionWriter:
     def __init__(self, send: Callable[[bytes], None], as_csv: bool, per_site: bool) -> None:
-        self.send, self.as_csv, self.per_site, self.structures = send, as_csv, per_site, 0
+        self.send = send
+        self.as_csv = as_csv
+        self.per_site = per_site
+        self.structures = 0
 
     def write(self, sites: Sequence[Site], prediction: Prediction, **notes: Sequence[str]) -> None:
         """The spectra of whole structures: each site's, or each structure's average. A note has one text for each."""
@@ -45,9 +48,11 @@ class PredictionWriter:
             prediction = prediction.averages([len(group) for group in groups])
         if not self.structures:
             self._begin(prediction.energy, notes)
-        spectra, parts = zip(prediction.mu, prediction.sigma, *notes.values(), strict=True), []
+        spectra = zip(prediction.mu, prediction.sigma, *notes.values(), strict=True)
+        parts = []
         for number, group in enumerate(groups, self.structures):
-            atoms, about = group[0].atoms, {"name": group[0].name, "structure": number}
+            atoms = group[0].atoms
+            about = {"name": group[0].name, "structure": number}
             body = None if self.as_csv else format_atoms(atoms)
             for site in group if self.per_site else group[:1]:
                 mu, sigma, *texts = next(spectra)

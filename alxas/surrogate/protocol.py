@@ -68,7 +68,8 @@ class Prediction:
         if len(parts) == 1:
             return parts[0]
         spread = [part.spread for part in parts if part.spread is not None]
-        mu, sigma = np.concatenate([part.mu for part in parts]), np.concatenate([part.sigma for part in parts])
+        mu = np.concatenate([part.mu for part in parts])
+        sigma = np.concatenate([part.sigma for part in parts])
         return replace(parts[0], mu=mu, sigma=sigma, spread=np.concatenate(spread) if spread else None)
 
 
@@ -79,7 +80,8 @@ def _mean_over_sites(mu: np.ndarray, sigma: np.ndarray, correlation: float | Non
         own = np.square(sigma).sum(axis=1)
     else:
         # Sites whose spectra agree within their error bars are alike, by symmetry or nearly, and err alike.
-        spectra, sizes = torch.from_numpy(mu), sigma.sum(axis=2, keepdims=True)
+        spectra = torch.from_numpy(mu)
+        sizes = sigma.sum(axis=2, keepdims=True)
         apart = torch.cdist(spectra, spectra, p=1).numpy() / (sizes + sizes.mT + 1e-12)
         own = (sigma * (np.exp(-np.square(apart.clip(max=8))) @ sigma)).sum(axis=1)
     return mu.mean(axis=1), np.sqrt((1 - shared) * own + shared * np.square(sigma.sum(axis=1))) / count

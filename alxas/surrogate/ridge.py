@@ -110,13 +110,12 @@ class Ridge(DifferentiableModel[RidgeSettings]):
 
     def _solve(self, labels: Sequence[Label], rng: np.random.Generator) -> HeldOut:
         """In the eigenvectors of the covariance and of the loss, every penalty costs only a division."""
-        weight, slope = (
-            self.settings.derivative_weight,
-            np.array(np.gradient(np.eye(len(self.energy)), self.energy, axis=0)),
-        )
+        weight = self.settings.derivative_weight
+        slope = np.array(np.gradient(np.eye(len(self.energy)), self.energy, axis=0))
         loss = torch.tensor((1 - weight) * np.eye(len(slope)) + weight * slope.T @ slope, device=self.device)
         emphasis, modes = torch.linalg.eigh(loss)
-        variances, projection = self._variances.clamp(min=0), self._directions.T @ self._projection @ modes
+        variances = self._variances.clamp(min=0)
+        projection = self._directions.T @ self._projection @ modes
 
         molecules = molecule_ids(labels)
         rows = np.argsort(rng.permutation(molecules.max() + 1)[molecules], kind="stable")[:_LEFT_OUT]
@@ -157,4 +156,6 @@ class Ridge(DifferentiableModel[RidgeSettings]):
         return self.tensors, {}
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
-        self.tensors, self.descriptor, self._learned = tensors, self._descriptor(), set()
+        self.tensors = tensors
+        self.descriptor = self._descriptor()
+        self._learned = set()

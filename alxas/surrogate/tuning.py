@@ -122,7 +122,8 @@ def run_trials(
 def _on_cpu(model: Model[Any]) -> Model[Any]:
     """A copy of what is saved of the model, which can travel to a driver without a GPU."""
     copy = type(model)(model.absorber, model.settings, "cpu")
-    copy.trained_on, copy.calibration = model.trained_on, model.calibration
+    copy.trained_on = model.trained_on
+    copy.calibration = model.calibration
     tensors, values = model.state()
     copy.restore({name: tensor.cpu().clone() for name, tensor in tensors.items()}, deepcopy(values))
     return copy

@@ -52,7 +52,8 @@ class Direct(DifferentiableModel[DirectSettings]):
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
         settings = self.settings
         train, valid = lasting_split(labels, float(np.clip(60 / len(labels), 0.04, 0.2)))
-        train, valid = train + valid[MOST_CALIBRATED:], valid[:MOST_CALIBRATED]
+        train = train + valid[MOST_CALIBRATED:]
+        valid = valid[:MOST_CALIBRATED]
         chunks = (train[start : start + 4096] for start in range(0, len(train), 4096))
         batch = joined([self.batch([label.site for label in chunk]).to(torch.device("cpu")) for chunk in chunks])
         spectra = torch.from_numpy(spectra_on(train, self.energy))
@@ -78,7 +79,8 @@ class Direct(DifferentiableModel[DirectSettings]):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**62)))
             network = Network(len(self.energy), self.settings.width)
-        network.mean, network.scale = spectra.mean(dim=0), spectra.std(dim=0).mean() + 1e-6
+        network.mean = spectra.mean(dim=0)
+        network.scale = spectra.std(dim=0).mean() + 1e-6
         return network
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -41,7 +41,8 @@ class Inputs:
 
     @classmethod
     def of(cls, batch: Batch, radius: float) -> "Inputs":
-        geometry, vectors = Geometry.of(batch, radius, SHELLS, L_MAX), batch.vectors[:, 1:].clamp(max=2 * radius)
+        geometry = Geometry.of(batch, radius, SHELLS, L_MAX)
+        vectors = batch.vectors[:, 1:].clamp(max=2 * radius)
         lengths = vectors.square().sum(dim=-1, keepdim=True)
         squared = torch.baddbmm(lengths + lengths.mT, vectors, vectors.mT, alpha=-2)
         fade = (2 * geometry.weights * (geometry.distances / 2) ** 1.5).clamp(max=1)[:, None]
@@ -49,7 +50,8 @@ class Inputs:
         steep = near.square()
         bonds = (torch.stack([near, steep, steep.square()], dim=2) * fade[:, None]).flatten(1, 2)
         # FEFF builds each element's potential around its nearest atom, so that atom matters more than the others.
-        alike, distances = geometry.numbers[:, None] == geometry.numbers[..., None], geometry.distances
+        alike = geometry.numbers[:, None] == geometry.numbers[..., None]
+        distances = geometry.distances
         rivals = (((distances[..., None] - distances[:, None]) / _NEAREST_WITHIN).clamp(-20, 20).exp() * alike).sum(
             dim=-1
         )

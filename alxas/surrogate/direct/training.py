@@ -27,8 +27,11 @@ def train_network(
     device_name: str | None,
     advance: Callable[[float], None] | None = None,
 ) -> Network:
-    device, rng = choose_device(device_name), np.random.default_rng(seed)
-    network, batch, spectra = network.to(device), batch.to(device), spectra.to(device)
+    device = choose_device(device_name)
+    rng = np.random.default_rng(seed)
+    network = network.to(device)
+    batch = batch.to(device)
+    spectra = spectra.to(device)
     matrices = [layer.weight for layer in (network.entry, *network.trunk, network.neighbour, network.moments)]
     others = [parameter for parameter in network.parameters() if all(parameter is not matrix for matrix in matrices)]
     optimisers = [
@@ -45,10 +48,12 @@ def train_network(
     for _ in range(steps):
         if len(order) < settings.batch_size:
             order = rng.permutation(len(batch))
-        rows, order = torch.from_numpy(order[: settings.batch_size]).to(device), order[settings.batch_size :]
+        rows = torch.from_numpy(order[: settings.batch_size]).to(device)
+        order = order[settings.batch_size :]
         mu, doubt, _ = network(Inputs.of(batch[rows], settings.radius))
         error = (mu - spectra[rows]) / network.scale
-        weight, doubt = settings.derivative_weight, doubt / network.scale + 1e-3
+        weight = settings.derivative_weight
+        doubt = doubt / network.scale + 1e-3
         loss = (1 - weight) * error.abs().mean() + weight * 4 * error.diff().abs().mean()
         (loss + 0.1 * (doubt.log() + error.detach().abs() / doubt).mean()).backward()
         for optimiser, schedule in zip(optimisers, schedules, strict=True):

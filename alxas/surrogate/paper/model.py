@@ -57,7 +57,8 @@ class Paper(Model[PaperSettings]):
         # A GPU is kept busy only by all members at once; on a CPU each should stop as soon as it is done.
         together = settings.members if self.device.type == "cuda" and self.dispatch is None else 1
         groups = [slice(start, start + together) for start in range(0, len(self.stack.widths), together)]
-        device, tasks = None if self.dispatch else str(self.device), []
+        device = None if self.dispatch else str(self.device)
+        tasks = []
         for rows in groups:
             part = self._stack(self.stack.widths[rows], data[0].shape[1])
             part.load_members(slice(None), self.stack.member_state(rows))

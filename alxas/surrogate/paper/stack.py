@@ -18,11 +18,10 @@ class Layer(nn.Module):
         super().__init__()
         members, (rows, columns) = len(inputs), shape
         self.fan_in = torch.tensor(inputs)[:, None, None]
-        self.weight, self.bias = (
-            nn.Parameter(torch.zeros(members, rows, columns)),
-            nn.Parameter(torch.zeros(members, 1, columns)),
-        )
-        self.scale, self.shift = nn.Parameter(torch.ones_like(self.bias)), nn.Parameter(torch.zeros_like(self.bias))
+        self.weight = nn.Parameter(torch.zeros(members, rows, columns))
+        self.bias = nn.Parameter(torch.zeros(members, 1, columns))
+        self.scale = nn.Parameter(torch.ones_like(self.bias))
+        self.shift = nn.Parameter(torch.zeros_like(self.bias))
         self.register_buffer("mask", (torch.arange(columns) < torch.tensor(outputs)[:, None, None]).float())
         self.register_buffer("mean", torch.zeros_like(self.mask))
         self.register_buffer("variance", torch.ones_like(self.mask))

@@ -32,15 +32,20 @@ def train_stack(
     stack: Stack, data: tuple[Tensor, ...], settings: PaperSettings, seed: int, device_name: str | None
 ) -> list[dict[str, Tensor]]:
     """data: features and spectra to train on, then to validate on. Returns each member at its best epoch."""
-    device, rng, members = choose_device(device_name), np.random.default_rng(seed), len(stack.widths)
+    device = choose_device(device_name)
+    rng = np.random.default_rng(seed)
+    members = len(stack.widths)
     stack = stack.to(device)
     x, y, x_valid, y_valid = (tensor.to(device) for tensor in data)
     size = max(2, round(settings.proportion * len(x)))
     subsamples = np.stack([rng.permutation(len(x))[:size] for _ in range(members)])
-    parameters, tensors = list(stack.parameters()), list(stack.state_dict().values())
+    parameters = list(stack.parameters())
+    tensors = list(stack.state_dict().values())
     optimiser = torch.optim.Adam(parameters, settings.learning_rate, fused=True)
     best = [tensor.clone() for tensor in tensors]
-    lowest, waited, rates = np.full(members, np.inf), np.zeros(members, int), np.ones(members)
+    lowest = np.full(members, np.inf)
+    waited = np.zeros(members, int)
+    rates = np.ones(members)
     for _ in range(settings.epochs):
         stack.train()
         optimiser.param_groups[0]["lr"] = settings.learning_rate * rates.max()
@@ -55,7 +60,8 @@ def train_stack(
             errors = [(stack(some.expand(members, -1, -1)) - truth).abs().sum(dim=(1, 2)) for some, truth in pieces]
             losses = torch.stack(errors).sum(dim=0).cpu().numpy()
         improved = (losses < lowest) & (waited < settings.patience)
-        lowest, waited = np.where(improved, losses, lowest), np.where(improved, 0, waited + 1)
+        lowest = np.where(improved, losses, lowest)
+        waited = np.where(improved, 0, waited + 1)
         rates[(waited > 0) & (waited % _DECAY_PATIENCE == 0)] *= _DECAY
         if improved.any():
             keep = torch.from_numpy(improved).to(device)[:, None, None]

@@ -22,7 +22,8 @@ def cutoff_matrix(mesh: np.ndarray, points: int, fermi: int) -> np.ndarray:
     start, end = mesh[path[:-1]], mesh[path[1:]]
     weights = np.zeros((points, len(mesh)), complex)
     for sign in (1, -1):
-        before, after = start - (omega + sign * 1j * gamma), end - (omega + sign * 1j * gamma)
+        before = start - (omega + sign * 1j * gamma)
+        after = end - (omega + sign * 1j * gamma)
         clear = (abs(before) > 1e-4) & (abs(after) > 1e-4) | (sign < 0)
         logarithm = sign * np.log(np.where(clear, after, 1) / np.where(clear, before, 1)) / (end - start) / (2j * np.pi)
         weights[:, path[:-1]] += logarithm * after
@@ -58,10 +59,12 @@ def on_grid(mu: Tensor, offsets: Tensor, mesh: Tensor, slopes: Tensor) -> Tensor
     """
     inside = offsets.clamp(mesh[0], mesh[-1])
     left = (torch.searchsorted(mesh, inside.detach().contiguous()) - 1).clamp(0, len(mesh) - 2)
-    width, derivative = mesh[left + 1] - mesh[left], mu @ slopes
+    width = mesh[left + 1] - mesh[left]
+    derivative = mu @ slopes
     x = (inside - mesh[left]) / width
     y0, rise = mu.gather(-1, left), mu.diff().gather(-1, left)
-    d0, d1 = derivative.gather(-1, left) * width - rise, derivative.gather(-1, left + 1) * width - rise
+    d0 = derivative.gather(-1, left) * width - rise
+    d1 = derivative.gather(-1, left + 1) * width - rise
     values = y0 + x * rise + x * (1 - x) * ((1 - x) * d0 - x * d1)
     tail = (1 - mu[..., :1] / mu[..., 1:2]).clamp(0, 1).nan_to_num() / (mesh[1] - mesh[0])
     return values / (1 + tail * (inside - offsets).clamp(min=0))

@@ -10,7 +10,9 @@ from alxas.surrogate.scattering.potentials import Potentials, lens
 def features_of(potentials: Potentials, scatters: Tensor) -> tuple[Tensor, Tensor]:
     """(B, P, F) for each potential, of which those of absent elements mean nothing; and (B, W) for the whole."""
     state = ground_state(potentials, scatters)
-    counts, radius, distances = potentials.members.sum(dim=1), potentials.muffin_tin, potentials.distances
+    counts = potentials.members.sum(dim=1)
+    radius = potentials.muffin_tin
+    distances = potentials.distances
     shares = counts / counts.sum(dim=1, keepdim=True)
     density, coulomb = potentials.overlapped(
         torch.stack([0.3 * torch.ones_like(radius), radius, potentials.norman], dim=-1)

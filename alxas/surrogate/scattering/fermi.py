@@ -59,7 +59,9 @@ def ground_state(potentials: Potentials, scatters: Tensor) -> GroundState:
 
     # A parabola from the floor to an apex above the first guess; then straight down to the Fermi level.
     x, weights = _gauss(_ARC_POINTS, floor.device)
-    span, apex, bulge = (_FIRST_GUESS - floor)[:, None], _FIRST_GUESS + 1j * _APEX, 60 / HARTREE
+    span = (_FIRST_GUESS - floor)[:, None]
+    apex = _FIRST_GUESS + 1j * _APEX
+    bulge = 60 / HARTREE
     s = 1 - (1 - x) ** 1.5
     arc = floor[:, None] + (span + 1j * _APEX) * s + 1j * bulge * s * (1 - s)
     steps = (span + 1j * _APEX + 1j * bulge * (1 - 2 * s)) * 1.5 * (1 - x) ** 0.5 * weights
@@ -67,15 +69,18 @@ def ground_state(potentials: Potentials, scatters: Tensor) -> GroundState:
     for points in _LEG_POINTS:
         x, weights = _gauss(points, floor.device)
         drop = (apex - fermi)[:, None]
-        leg, leg_steps = fermi[:, None] + drop * x**1.5, -drop * 1.5 * x**0.5 * weights
+        leg = fermi[:, None] + drop * x**1.5
+        leg_steps = -drop * 1.5 * x**0.5 * weights
         green = _green(potentials, spheres, scatters, leg if below is not None else torch.cat([leg, arc], dim=1))
         below = _electrons(green[:, points:], steps) if below is None else below
-        electrons, states = below + _electrons(green[:, :points], leg_steps), green[:, points // 4]
+        electrons = below + _electrons(green[:, :points], leg_steps)
+        states = green[:, points // 4]
         density = -2 / pi * states.imag
         missing = (counts * (valence - electrons.sum(dim=-1))).sum(dim=1)
         shift = missing / (counts * density.sum(dim=-1)).sum(dim=1).clamp(min=1.0)
         shift = 0.15 * torch.tanh(shift / 0.15)
-        fermi, electrons = fermi + shift, electrons + density * shift[:, None, None]
+        fermi = fermi + shift
+        electrons = electrons + density * shift[:, None, None]
     return GroundState(
         interstitial, fermi, electrons, valence - electrons.sum(dim=-1), states, profile[..., [4, 7, 10, 13]]
     )
@@ -103,13 +108,15 @@ def _muffin_tin_potential(potentials: Potentials, counts: Tensor) -> tuple[Tenso
     borders = pick(torch.minimum(borders, potentials.muffin_tin[..., None]), kinds.flatten(1)).unflatten(
         1, kinds.shape[1:]
     )
-    r, d = radii[..., None, None], near.values[:, :, None, :, None]
+    r = radii[..., None, None]
+    d = near.values[:, :, None, :, None]
     shares = torch.maximum(borders[:, :, None], (d - r).abs()).square().diff() / (4 * r * d)
     overlap = torch.einsum(
         "bprnk,bpnq->bprqk", shares, torch.nn.functional.one_hot(kinds, counts.shape[1]).float()
     ).flatten(3)
 
-    inside, at_norman = overlap[:, :, :-1].flatten(1, 2), overlap[:, :, -1]
+    inside = overlap[:, :, :-1].flatten(1, 2)
+    at_norman = overlap[:, :, -1]
     sides = torch.stack([total[..., :-1].flatten(1), torch.ones_like(inside[..., 0])], dim=-1)
     wells = torch.linalg.solve_ex(inside + torch.eye(inside.shape[1], device=x.device), sides).result
     tails = (counts[:, None] @ at_norman @ wells)[:, 0]
@@ -130,25 +137,27 @@ def _green(potentials: Potentials, spheres: _Spheres, scatters: Tensor, energies
     """The Green's function's trace over each Norman sphere and each l, (B, E, P, L), at energies (B, E)."""
     momentum = torch.sqrt(2 * (energies - spheres.interstitial[:, None]))
     poles = 1 / (spheres.levels[:, None] - energies[..., None, None, None])
-    r_matrix, r_slope = (
-        (spheres.surface[:, None] * poles).sum(dim=-1),
-        (spheres.surface[:, None] * poles**2).sum(dim=-1),
-    )
+    r_matrix = (spheres.surface[:, None] * poles).sum(dim=-1)
+    r_slope = (spheres.surface[:, None] * poles**2).sum(dim=-1)
 
     # Free waves u = r R at the muffin-tin radius, and at two Gauss points between it and the Norman radius.
     x, weights = _gauss(2, energies.device)
-    a, shell = potentials.well[..., None], (potentials.norman - potentials.well)[..., None]
-    r, k = torch.cat([a, a + shell * x], dim=-1)[:, None], momentum[..., None, None]
+    a = potentials.well[..., None]
+    shell = (potentials.norman - potentials.well)[..., None]
+    r = torch.cat([a, a + shell * x], dim=-1)[:, None]
+    k = momentum[..., None, None]
     degree = torch.arange(_DEGREES + 1, device=r.device)[:, None]
     outgoing = hankel(k * r, _DEGREES) * (-1j) ** degree * r[..., None, :]
     regular = (outgoing + hankel(-k * r, _DEGREES) * 1j**degree * r[..., None, :]) / 2j
     d_out, d_regular = (
         u[..., :-1, 0] * (degree[:-1, 0] + 1) / a[:, None] - k * u[..., 1:, 0] for u in (outgoing, regular)
     )
-    outgoing, regular = outgoing[..., :-1, :], regular[..., :-1, :]
+    outgoing = outgoing[..., :-1, :]
+    regular = regular[..., :-1, :]
 
     t = (r_matrix * d_regular - regular[..., 0]) / (outgoing[..., 0] - r_matrix * d_out)
-    wave, log_slope = regular[..., 1:] + t[..., None] * outgoing[..., 1:], d_out / outgoing[..., 0]
+    wave = regular[..., 1:] + t[..., None] * outgoing[..., 1:]
+    log_slope = d_out / outgoing[..., 0]
     between = (shell * weights)[:, None, :, None]
     norm = (d_regular + t * d_out) ** 2 * r_slope / 2 + (between * wave**2).sum(dim=-1)
     alone = -poles.sum(dim=-1) - log_slope * r_slope / (1 - log_slope * r_matrix)

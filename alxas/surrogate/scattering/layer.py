@@ -28,7 +28,8 @@ def fine_structure(vectors: Tensor, momentum: Tensor, t: Tensor, groups: Sequenc
     vectors: (B, N, 3) in bohr. momentum: (B, E) complex. t: (B, E, N, L) complex, for l < L.
     """
     atom, degree = _channels(tuple(groups), vectors.device)
-    propagator, t_channels = _propagator(vectors, momentum, groups), t[:, :, atom, degree, None]
+    propagator = _propagator(vectors, momentum, groups)
+    t_channels = t[:, :, atom, degree, None]
     with torch.no_grad():
         columns = torch.linalg.solve_ex(_system(propagator, t_channels), propagator[:, :, _P_WAVE].mT).result
         rows = columns * (2 * (degree % 2) - 1)[:, None]
@@ -37,7 +38,8 @@ def fine_structure(vectors: Tensor, momentum: Tensor, t: Tensor, groups: Sequenc
         by_t = by_t.view(t.shape)
     if torch.is_grad_enabled():
         source = torch.eye(len(atom), 4, device=t.device)[:, _P_WAVE]
-        left, right = source + t_channels.detach() * rows, source + t_channels.detach() * columns
+        left = source + t_channels.detach() * rows
+        right = source + t_channels.detach() * columns
         first_order = (right * (propagator @ left)).sum(dim=-2).mean(dim=-1) + (by_t * t).sum(dim=(-1, -2))
         chi = chi + (first_order - first_order.detach())
     return chi, by_t
@@ -86,7 +88,9 @@ def _system(propagator: Tensor, t_channels: Tensor) -> Tensor:
 
 def _propagator(vectors: Tensor, momentum: Tensor, groups: Sequence[Group]) -> Tensor:
     """Gᵀ as (B, E, n, n), from G[iL, jL'] = 4π Σ C(L, L', L'') Y_L''(r_i − r_j) h_l''(k |r_i − r_j|)."""
-    sites, count, top = len(vectors), vectors.shape[1], max(l_max for _, l_max in groups)
+    sites = len(vectors)
+    count = vectors.shape[1]
+    top = max(l_max for _, l_max in groups)
     same = torch.eye(count, device=vectors.device)
     separations = vectors[:, None] - vectors[:, :, None] + same[..., None]
     distances = torch.linalg.vector_norm(separations, dim=-1)
@@ -98,7 +102,8 @@ def _propagator(vectors: Tensor, momentum: Tensor, groups: Sequence[Group]) -> T
     matrix = momentum.new_empty(sites, momentum.shape[1], ends[-1], ends[-1])
     for (a, (rows, row_l)), (b, (columns, column_l)) in product(enumerate(groups), repeat=2):
         pairs = slice(None), slice(*atom_ends[a : a + 2]), slice(*atom_ends[b : b + 2])
-        terms, shape = row_l + column_l + 1, ((row_l + 1) ** 2, (column_l + 1) ** 2)
+        terms = row_l + column_l + 1
+        shape = ((row_l + 1) ** 2, (column_l + 1) ** 2)
         coupling, members = _coupling(row_l, column_l, vectors.device)
         weights = (angular[pairs][..., None, : terms**2] * members) @ coupling
         block = torch.view_as_complex((weights.mT @ radial[pairs][..., :terms, :]).unflatten(-1, (-1, 2)))

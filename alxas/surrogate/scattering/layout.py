@@ -30,7 +30,8 @@ class Layout:
         solved = edge.solved_energies(curves.mesh, curves.kinetic.imag, fermi, points, resolution)
         cutoff = edge.cutoff_matrix(curves.mesh, points, fermi)
         spline = edge.interpolation_matrix(curves.mesh, solved).T
-        mesh, nodes = label.energy - label.energy[fermi], curves.mesh[solved].real
+        mesh = label.energy - label.energy[fermi]
+        nodes = curves.mesh[solved].real
         arrays = {
             "cutoff": np.stack([cutoff.imag.T, cutoff.real.T], axis=1).reshape(-1, points),
             "mesh": mesh, "mesh_slope": edge.slope_matrix(mesh), "nodes": nodes, "slope": edge.slope_matrix(nodes),
@@ -52,7 +53,9 @@ class Layout:
 
     def targets(self, label: Label, origin: float) -> tuple[Tensor, list[Tensor]]:
         """Which potentials the label has, and its blocks. The first label of an element sets its l and its branch."""
-        curves, elements, branches = label.curves, self.elements.tolist(), self.tables["branches"]
+        curves = label.curves
+        elements = self.elements.tolist()
+        branches = self.tables["branches"]
         assert curves is not None
         mesh = curves.mesh[: len(label.energy)].real
         at = np.abs(mesh[:, None] - self.tables["nodes"].cpu().numpy()).argmin(axis=0)
@@ -62,7 +65,8 @@ class Layout:
             rows = (np.unwrap(rows.real, period=np.pi) + 1j * rows.imag)[:, at]
             # A phase shift is defined modulo π. At the highest energy it varies least, so branches are matched there.
             if self.l_max[number] < 0:
-                self.l_max[number], branches[number, degrees] = len(rows) - 1, torch.tensor(rows[:, -1:].real)
+                self.l_max[number] = len(rows) - 1
+                branches[number, degrees] = torch.tensor(rows[:, -1:].real)
             turns = np.rint((rows[:, -1:].real - branches[number, degrees].cpu().numpy()) / np.pi)
             shifts[index and 1 + elements.index(number), degrees] = rows - np.pi * turns
         amplitude = curves.amplitude[at] * np.exp(-2j * shifts[0, 1].real)

@@ -33,7 +33,9 @@ class Members(nn.Module):
 
     def __init__(self, elements: list[int]) -> None:
         super().__init__()
-        self.elements, self.potentials, self.heaviest = elements, 1 + len(elements), max(elements)
+        self.elements = elements
+        self.potentials = 1 + len(elements)
+        self.heaviest = max(elements)
         self.blocks = self.potentials + 3
         self.processes = nn.ModuleDict()
         self.tables: dict[str, Tensor] = {}
@@ -52,7 +54,8 @@ class Members(nn.Module):
             self._set_scales(inputs)
         self.tables |= {f"examples.{name}": tensor for name, tensor in vars(inputs).items()}
         donors = torch.from_numpy(rng.permutation(len(groups))).to(groups.device)
-        views, generators = self._views(inputs), rng.spawn(len(targets))
+        views = self._views(inputs)
+        generators = rng.spawn(len(targets))
         deviations = torch.zeros(len(groups), len(targets), device=groups.device)
         for block, (features, numbers) in enumerate(views):
             if numbers.any() and str(block) not in self.processes:
@@ -63,11 +66,13 @@ class Members(nn.Module):
             rows, residuals = numbers > 0, torch.zeros_like(target)
             if rows.any():
                 self.tables[f"means.{block}"] = means = self._means_by(numbers, target)
-                process, centred = self._process(block), target - means[numbers]
+                process = self._process(block)
+                centred = target - means[numbers]
                 process.fit(features[rows], centred[rows], steps, 0.04 if warm else 0.12, generators[block])
                 residuals[rows], deviations[rows, block] = process.left_out(groups[rows])
                 # A donor without this element borrows the error of one that has it.
-                own, stand_ins = donors.repeat(count)[:count], donors[rows[donors]].repeat(count)[-count:]
+                own = donors.repeat(count)[:count]
+                stand_ins = donors[rows[donors]].repeat(count)[-count:]
                 chosen = torch.where(rows[own], own, stand_ins)
                 self.tables[f"errors.{block}"] = residuals[chosen] / deviations[chosen, block, None]
             return target - residuals
@@ -119,7 +124,8 @@ class Members(nn.Module):
         centred = inputs.local - self.tables["local_means"][inputs.numbers]
         self.tables["local_scales"] = _scales(centred[present])
         whole = self._whole(inputs, centred * present[..., None] / self.tables["local_scales"])
-        self.tables["whole_means"], self.tables["whole_scales"] = whole.mean(dim=0), _scales(whole)
+        self.tables["whole_means"] = whole.mean(dim=0)
+        self.tables["whole_scales"] = _scales(whole)
 
     def _whole(self, inputs: Inputs, local: Tensor) -> Tensor:
         """The whole cluster's features, with the composition's mean of the local ones."""

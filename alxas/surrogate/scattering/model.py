@@ -89,7 +89,8 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     def _members(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
         batch = self.batch(sites)
         potentials, inputs = self._describe(batch)
-        curves, deviations = self.members.mean(inputs), self.members.deviations(inputs)
+        curves = self.members.mean(inputs)
+        deviations = self.members.deviations(inputs)
         return *self._solve(batch, potentials, curves, self.energy, deviations), inputs.of_absorber
 
     def _describe(self, batch: Batch) -> tuple[Potentials, Inputs]:
@@ -107,7 +108,8 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     ) -> tuple[Tensor, Tensor]:
         """μ at the members' mean and, to first order in their departures from it, theirs (B, members, G)."""
         shifts, kinetic, background, amplitude, edge_energy = unpacked(curves)
-        momentum, t = torch.sqrt(2 * kinetic), (torch.exp(2j * shifts) - 1) / 2j
+        momentum = torch.sqrt(2 * kinetic)
+        t = (torch.exp(2j * shifts) - 1) / 2j
         chi, by_t = torch.zeros_like(momentum), torch.zeros_like(t)
         for rows, order, groups in by_shape(self.layout.l_max_of(batch)):
             kinds = potentials.kinds[rows].gather(1, order)
@@ -125,7 +127,8 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
 
         errors = [deviations[:, block, None, None] * self.members.errors(block) for block in range(self.members.blocks)]
         d_shifts, d_kinetic, d_background, d_amplitude, d_edge = unpacked(errors)
-        by_shifts, slope = by_t * (1 + 2j * t), self.layout.tables["slope"].to(t)
+        by_shifts = by_t * (1 + 2j * t)
+        slope = self.layout.tables["slope"].to(t)
         # χ's slope along the mesh, less what the phase shifts cause, is its slope with the kinetic energy.
         by_kinetic = (chi @ slope - (by_shifts * (shifts @ slope)).sum(dim=(1, 2))) / (kinetic @ slope)
         d_chi = torch.einsum("bmple,bple->bme", d_shifts, by_shifts) + d_kinetic * by_kinetic[:, None]
@@ -140,7 +143,8 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         with torch.no_grad(), progress.bar("training", 3) as advance:
             columns = [torch.stack(column) for column in zip(*self._examples(labels), strict=True)]
             advance(1)
-            inputs, groups = Inputs(*columns[:3]), torch.from_numpy(molecule_ids(labels)).to(self.device)
+            inputs = Inputs(*columns[:3])
+            groups = torch.from_numpy(molecule_ids(labels)).to(self.device)
             steps = self.settings.tuning_steps // (8 if warm else 1)
             left_out, deviations = self.members.fit(inputs, columns[3:], groups, self.settings.members, steps, rng)
             advance(1)
@@ -149,7 +153,8 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
 
             def solved(share: slice) -> tuple[Tensor, Tensor]:
                 rows = torch.from_numpy(chosen[share])
-                batch, curves = self.batch([labels[row].site for row in rows]), [curve[rows] for curve in left_out]
+                batch = self.batch([labels[row].site for row in rows])
+                curves = [curve[rows] for curve in left_out]
                 potentials = potentials_of(batch, self.layout.elements)
                 mu, members = self._solve(batch, potentials, curves, self.energy, deviations[rows])
                 return mu, _spread(mu, members)
@@ -200,7 +205,8 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         tables = {name.removeprefix("layer."): tensors.pop(name) for name in list(tensors) if name.startswith("layer.")}
-        self.layout, self._known = Layout(**values, tables=tables), {}
+        self.layout = Layout(**values, tables=tables)
+        self._known = {}
         self.members = Members(self.layout.elements.tolist())
         self.members.restore(tensors)
 

@@ -50,8 +50,11 @@ class Potentials:
     def overlapped(self, radii: Tensor) -> tuple[Tensor, Tensor]:
         """The spherical averages of 4πρ and of the Coulomb potential at `radii` (B, P, R) from each centre."""
         table = _tables(radii.device)
-        distances, numbers, r = self.distances[:, :, None], self.numbers[:, None, None], radii[..., None]
-        outer, inner = _lookup(table[:2], numbers, distances + r), _lookup(table[:2], numbers, (distances - r).abs())
+        distances = self.distances[:, :, None]
+        numbers = self.numbers[:, None, None]
+        r = radii[..., None]
+        outer = _lookup(table[:2], numbers, distances + r)
+        inner = _lookup(table[:2], numbers, (distances - r).abs())
         neighbours = ((outer - inner) / (2 * distances * r)).sum(dim=-1)
         own = _lookup(table[4:], self.numbers.gather(1, self.centres)[..., None], radii) / radii
         density, coulomb = neighbours + own
@@ -114,7 +117,8 @@ def _norman_radii(own: Tensor, neighbours: Tensor, distances: Tensor) -> Tensor:
 
     def improved(radius: Tensor) -> Tensor:
         r, d = radius[..., None], distances
-        outer, inner = _lookup(table[:4], neighbours, d + r), _lookup(table[:4], neighbours, (d - r).abs())
+        outer = _lookup(table[:4], neighbours, d + r)
+        inner = _lookup(table[:4], neighbours, (d - r).abs())
         first, _, second, third = outer - inner
         charge = (((r**2 - d**2) * first + 2 * d * second - third) / (4 * d) + inner[2] * (r > d)).sum(dim=-1)
         own_charge, _, own_density = _lookup(table[2:5], own, radius)
@@ -156,7 +160,8 @@ def _tables(device: torch.device) -> Tensor:
     """For each free atom, with n = 4πρ and V its Coulomb potential: ∫n r, ∫V r, ∫n r², ∫n r³, n r and V r."""
     density = load_file(SHIPPED / "free_atoms.safetensors")["densities"].astype(float)
     x = 0.05 * np.arange(251) - 8.8
-    r, at = np.exp(x), np.log(np.maximum(_STEP * np.arange(_POINTS), 1e-3))
+    r = np.exp(x)
+    at = np.log(np.maximum(_STEP * np.arange(_POINTS), 1e-3))
 
     def tail(values: np.ndarray) -> np.ndarray:
         """The integral up to r, less the whole: small where it is looked up, which suits single precision."""
