@@ -1,8 +1,9 @@
 """Where bundled files lie, and how results reach the disk without harming what is there."""
 
 import gzip
+import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,6 +60,15 @@ def claim_file(path: Path, signature: bytes, kind: str) -> None:
             if signature in file.read(1 << 18):
                 return
     raise AlxasError(f"{path} holds something other than {kind}. Choose another path, or move it away.")
+
+
+def digest(parts: Iterable[bytes], length: int = 12) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:length]
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and ignoring a final .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def open_binary(path: Path, mode: Literal["rb", "wb"]) -> IO[bytes]:

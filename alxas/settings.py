@@ -90,7 +90,9 @@ class _Loader(yaml.BaseLoader):
             if (name := str(key.value).lower()) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{name!r} is set twice", problem_mark=key.start_mark)
             seen.add(name)
-        return {str(key).lower(): value for key, value in super().construct_mapping(node, deep).items()}
+        return {
+            str(key).lower().replace("-", "_"): value for key, value in super().construct_mapping(node, deep).items()
+        }
 
 
 def _parse(text: bytes | str, source: str) -> Any:
@@ -120,7 +122,7 @@ def with_overrides(content: dict[str, Any], overrides: Iterable[str]) -> dict[st
         if not equals:
             raise AlxasError(f"--set {override}: expected KEY=VALUE, such as loop.budget=50.")
         value = _parse(text, f"--set {path}")
-        for key in reversed(path.strip().lower().split(".")):
+        for key in reversed(path.strip().lower().replace("-", "_").split(".")):
             value = {key: value}
         content = merged(content, value)
     return content

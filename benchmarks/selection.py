@@ -1,10 +1,11 @@
-"""Learning curves of the selection rules, replayed on stored labels through the real loop.
+"""Learning curves of the selection rules, from no labels, replayed on FEFF's labels through the real loop.
 
-    python benchmarks/selection.py [--seeds 5]
+    python benchmarks/selection.py [POOL...] [--recipes ridge scattering] [--rules diverse random] [--seeds 5]
 
-unrelated: the shipped relaxed C labels, scored on reserved molecules.
-redundant: distortions of the paper's ten molecules, some molecules far more often than others, as in a real pool. The
-scattering model stands in for FEFF on them, and the score is on FEFF's own labels of other distortions.
+unrelated: the relaxed C labels of the package, scored on a third of their molecules. Most were drawn for diversity.
+redundant: 300 distortions of the paper's ten molecules, some molecules far more often than others, as in a real pool;
+scored on other distortions. The first run computes them, into --store.
+FILE: any labelled file of C sites, likewise.
 """
 
 import argparse
@@ -15,11 +16,10 @@ import numpy as np
 
 import alxas
 from alxas.campaign.distortion import paper_sites
-from alxas.dataset.labels import spectra_on
 from alxas.loop.selection import SELECTORS
-from alxas.surrogate.distillation import lessons
 
-SIZES = (20, 40, 60, 80, 120)
+SIZES = (20, 40, 60, 80, 100, 120)
+SETTINGS = {"scattering": {"calibration_sites": 4}}  # no rule depends on the scale of σ
 
 
 class Stored:
@@ -35,47 +35,68 @@ class Stored:
         return future
 
 
-def pools() -> dict:
-    rng, sites = np.random.default_rng(0), paper_sites("C")
-    shares = 1 / np.arange(1, 11)
-    drawn = [sites[row] for row in rng.choice(10, 600, p=shares / shares.sum())]
-    distorted = [alxas.Site(alxas.distort(site.atoms, rng.uniform(0.01, 0.1), rng), site.index) for site in drawn]
-    relaxed = [[one for one in alxas.shipped_labels(part, "C") if not one.site.delta] for part in ("train", "test")]
-    return {
-        "unrelated": relaxed,
-        "redundant": (
-            list(lessons(alxas.load_model("scattering", "C"), distorted)),
-            alxas.shipped_labels("distortion"),
-        ),
-    }
+class Scored:
+    """A model that is scored after every fit. Unless the rule reads σ, the pool's predictions are skipped."""
+
+    def __init__(self, model, test, with_sigma: bool) -> None:
+        self.model, self.test, self.with_sigma, self.errors = model, test, with_sigma, []
+        self.refusal = model.refusal
+        if hasattr(model, "covariance"):
+            self.covariance = model.covariance
+
+    def predict(self, sites):
+        ones = np.ones((len(sites), len(self.model.energy)))
+        return self.model.predict(sites) if self.with_sigma else alxas.Prediction(self.model.energy, ones, ones)
+
+    def fit(self, labels, rng, progress=None) -> None:
+        self.model.fit(labels, rng)
+        self.errors.append(alxas.Comparison.of(self.model, self.test).errors.mean())
 
 
-def curve(pool, test, selector: str, seed: int) -> list[float]:
-    """The ridge model's error after the loop's first so many choices."""
-    settings = alxas.LoopSettings(threshold=0, budget=SIZES[-1], batch=10, audit=0, selector=selector)
+def pool_and_test(name: str, oracle, store: str):
+    if name == "redundant":
+        rng, sites, shares = np.random.default_rng(0), paper_sites("C"), 1 / np.arange(1, 11)
+        drawn = [sites[row] for row in rng.choice(10, 300, p=shares / shares.sum())]
+        distorted = [alxas.Site(alxas.distort(site.atoms, rng.uniform(0.01, 0.1), rng), site.index) for site in drawn]
+        with alxas.Store(store) as opened, alxas.Labeller(oracle, opened) as labeller:
+            results = labeller.label(distorted)
+        return [one for one in results if isinstance(one, alxas.Label)], alxas.shipped_labels("distortion")
+    labels = (
+        [*alxas.shipped_labels(), *alxas.shipped_labels("test")] if name == "unrelated" else alxas.read_labels(name)
+    )
+    relaxed = [label for label in labels if label.site.absorber == "C" and not label.site.delta]
+    return alxas.split(relaxed, 0.33, np.random.default_rng(1))
+
+
+def curve(recipe: str, pool, test, rule: str, seed: int) -> list[float]:
+    """Each seed draws its own 90% of the pool, or a rule without randomness would run five times alike."""
+    sites = [pool[row].site for row in np.random.default_rng(seed).permutation(len(pool))[: round(0.9 * len(pool))]]
+    test = [label for label in test if "F" not in label.site.atoms.symbols]  # a model may not have met it yet
+    model = Scored(alxas.new_model(recipe, "C", SETTINGS.get(recipe)), test, rule == "largest_sigma")
+    settings = alxas.LoopSettings(threshold=0, budget=SIZES[-1], batch=SIZES[0], audit=0, selector=rule)
     with tempfile.TemporaryDirectory() as path, alxas.RunFolder(path) as folder:
-        model = alxas.new_model("ridge", "C", {"features": 256})
-        loop = alxas.Loop(model, Stored(pool), alxas.Pool([one.site for one in pool]), folder, settings, seed=seed)
-        loop.run()
-    errors = []
-    for size in SIZES:
-        model = alxas.new_model("ridge", "C", {"features": 768})
-        model.fit(loop.labels[:size], np.random.default_rng(seed))
-        prediction = model.predict([one.site for one in test], checked=True)
-        errors.append(np.abs(prediction.mu - spectra_on(test, model.energy)).mean())
-    return errors
+        alxas.Loop(model, Stored(pool), alxas.Pool(sites), folder, settings, seed=seed).run()
+    return model.errors[: len(SIZES)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pools", nargs="*", default=["unrelated", "redundant"])
+    parser.add_argument("--recipes", nargs="+", default=["ridge", "scattering"])
+    parser.add_argument("--rules", nargs="+", default=list(SELECTORS))
     parser.add_argument("--seeds", type=int, default=5)
-    seeds = range(parser.parse_args().seeds)
-    print(f"{'labels':26}" + "".join(f"{size:8}" for size in SIZES))
-    for name, (pool, test) in pools().items():
-        curves = {rule: np.mean([curve(pool, test, rule, seed) for seed in seeds], axis=0) for rule in SELECTORS}
-        for selector, errors in curves.items():
-            needed = np.interp(-curves["random"][-1], -np.minimum.accumulate(errors), SIZES, right=np.nan) / SIZES[-1]
-            print(
-                f"{name:11}{selector:15}" + "".join(f"{error:8.4f}" for error in errors) + f"   needs {needed:.2f}",
-                flush=True,
-            )
+    parser.add_argument("--store", default="runs/redundant.sqlite")
+    options = parser.parse_args()
+    print(f"{'labels':15}" + "".join(f"{size:8}" for size in SIZES))
+    for name in options.pools:
+        with alxas.Workers() as workers:
+            pool, test = pool_and_test(name, alxas.Feff(workers), options.store)
+        for recipe in options.recipes:
+            print(f"{name}, {recipe}")
+            curves = {}
+            for rule in dict.fromkeys(["random", *options.rules]):
+                runs = [curve(recipe, pool, test, rule, seed) for seed in range(options.seeds)]
+                curves[rule] = errors = np.mean(runs, axis=0)
+                needed = np.interp(-curves["random"][-1], -np.minimum.accumulate(errors), SIZES, right=np.nan)
+                row = "".join(f"{error:8.4f}" for error in errors)
+                print(f"{rule:15}{row}   needs {needed / SIZES[-1]:.2f}", flush=True)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ase.build import molecule
-from conftest import waters
+from conftest import stand_in_label, waters
 
 import alxas
 from alxas.campaign.trajectory import RunningAverage
@@ -77,6 +77,15 @@ def test_the_presets_on_shipped_labels(cli, preset, absorber):
     summary = run(cli, preset, f"absorber={absorber}", "recipe=ridge", "model.ridge.features=256")
     assert summary["feff_runs"] == 0
     assert summary.get("by_size", [summary])[-1]["mae"] < 0.2
+
+
+def test_a_changed_dataset_is_refused_and_the_result_kept(cli):
+    labels, settings = list(map(stand_in_label, waters(41))), ("absorber=O", "recipe=ridge", "model.ridge.features=32")
+    alxas.write_labels(labels[:40], "labels.extxyz")
+    run(cli, "random", "random.dataset=labels.extxyz", *settings)
+    alxas.write_labels(labels, "labels.extxyz")
+    assert "labels' digest" in run(cli, "random", "random.dataset=labels.extxyz", *settings, fails=True)
+    assert Path("run/report.html").exists()
 
 
 def test_screening_sends_an_unseen_element_to_feff_and_skips_a_bad_frame(cli):

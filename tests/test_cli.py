@@ -74,6 +74,26 @@ def test_outputs_that_hold_something_else_are_left_alone(cli, labels):
     assert len(ase.io.read("in.xyz")) == 5
 
 
+def test_a_model_is_not_replaced_by_another_absorbers_or_mistaken_for_a_shipped_one(cli, labels):
+    cli("train", labels, "--absorber", "O", "--recipe", "ridge", "--set", "features=32", "-o", "direct")
+    assert "a model for O" in cli("train", labels, "--absorber", "H", "-o", "direct", fails=True)
+    assert "./direct" in cli("predict", labels, "--absorber", "O", "--model", "direct", fails=True)
+    assert "its teacher" in cli(
+        "distil", labels, "--absorber", "O", "--teacher", "./direct", "-o", "direct", fails=True
+    )
+    assert alxas.load_model("./direct").recipe == "ridge"
+
+
+def test_a_csv_keeps_spectra_in_small_units(cli):
+    site, mu = waters(1)[0], np.linspace(1e-9, 2e-9, 60)
+    site.atoms.info["name"] = "100%s"
+    with alxas.prediction_file("out.csv") as file:
+        file.write([site], alxas.Prediction(np.arange(60.0), mu[None], mu[None]))
+    table = pd.read_csv("out.csv")
+    np.testing.assert_allclose(table["mu"], mu)
+    assert set(table["name"]) == {"100%s"}
+
+
 def test_train_evaluate_and_predict_on_the_labels_own_grid(cli, labels):
     assert "phase shifts" in cli(
         "train", labels, "--absorber", "O", "--recipe", "scattering", "-o", "model", fails=True

@@ -9,6 +9,7 @@ import alxas
 from alxas.dataset.curves import Curves
 from alxas.dataset.splits import lasting_split
 from alxas.structures.qm9 import is_reserved
+from alxas.structures.xyz import format_frame
 
 
 def test_a_label_is_kept_once_and_replaces_a_failure(tmp_path):
@@ -105,3 +106,10 @@ def test_the_shipped_labels_respect_the_reserved_molecules(library):
 def test_more_labels_never_move_a_trained_one_into_validation(library):
     trained = lasting_split(library[:300], 0.2)[0]
     assert not set(trained) & set(lasting_split(library, 0.1)[1])
+
+
+def test_unnamed_labels_of_one_geometry_count_as_one_molecule(tmp_path):
+    spectrum = {"xanes_energy": GRID, "xanes_mu": GRID}
+    frames = [format_frame(site.atoms, {"absorber_index": row} | spectrum) for site in waters(12) for row in (1, 2)]
+    (tmp_path / "a.extxyz").write_bytes(b"".join(frames))
+    assert len({label.site.name for label in alxas.read_labels(tmp_path / "a.extxyz")}) == 12

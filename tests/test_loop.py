@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ase.build import molecule
 from conftest import GRID, StandIn, stand_in_label, stand_in_spectrum, waters
 
 import alxas
@@ -104,3 +105,26 @@ def test_a_run_with_many_time_outs_resumes(tmp_path):
 
     first = run(tmp_path, StandIn(slow), threshold=0, budget=64)
     assert len(run(tmp_path, StandIn(slow), threshold=0, budget=64).labels) == len(first.labels) < 52
+
+
+def test_the_diverse_rule_follows_the_models_covariance_and_makes_room_for_a_refused_site():
+    cluster = np.arange(41) % 4
+    covariance = (cluster[:, None] == cluster) * (cluster > 0) + 0.01 * np.eye(41)
+    sigma = np.r_[np.ones(40), np.inf]
+    candidates = alxas.Candidates(np.eye(41), sigma, np.empty((0, 41)), lambda rows: covariance[np.ix_(rows, rows)])
+    first, *others = SELECTORS["diverse"](candidates, 4, np.random.default_rng(0))
+    assert (first, sorted(cluster[others])) == (40, [1, 2, 3])
+
+
+def test_the_scattering_models_errors_vary_together_for_like_sites():
+    covariance = alxas.load_model("scattering", "O").covariance([*waters(2, 0.002), alxas.Site(molecule("CH3OH"), 1)])
+    assert covariance[0, 1] > 3 * abs(covariance[0, 2])
+    assert np.linalg.eigvalsh(covariance).min() > 0
+
+
+def test_an_oracles_broken_spectrum_is_no_label(tmp_path):
+    def careless(site):
+        return replace(stand_in_label(site), mu={"0": None, "1": GRID * np.nan}.get(site.key[0], GRID))
+
+    loop = run(tmp_path, oracle := StandIn(careless), threshold=0, budget=40)
+    assert len(loop.labels) == sum(key[0] not in "01" for key in oracle.asked) < 40

@@ -159,3 +159,9 @@ def test_schedulers_get_separate_pools_and_plain_words(tmp_path, scheduler, prov
     assert len(training.available_accelerators) == 2
     with pytest.raises(alxas.AlxasError, match="partition"):
         alxas.Resources.checked({"partition": "a\nrm x"}, "file")
+
+
+def test_a_template_that_depends_on_orientation_is_refused(tmp_path):
+    (tmp_path / "a.inp").write_text("XANES 4\nAFOLP 1.3\nPOLARIZATION 0 0 1\n")
+    with pytest.raises(alxas.AlxasError, match="remove 'POLARIZATION"):
+        Template.load(tmp_path / "a.inp")

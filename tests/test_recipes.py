@@ -136,6 +136,14 @@ def test_the_gpu_agrees_with_the_cpu(model, data, tmp_path):
     )
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_the_gpu_trains_and_retrains(model, data):
+    other = alxas.new_model(model.recipe, "O", QUICK[model.recipe], "cuda")
+    for count in (180, 200):
+        other.fit(data[0][:count], np.random.default_rng(0))
+    assert alxas.Comparison.of(other, data[1]).errors.mean() < 1.5 * alxas.Comparison.of(model, data[1]).errors.mean()
+
+
 def test_one_geometry_is_too_few_for_an_error_bar(model, library):
     labels = [label for label in library if label.site.absorber == "O"][:1] * 5
     with pytest.raises(alxas.AlxasError, match="different geometries"):

@@ -68,7 +68,10 @@ def test_smiles_and_every_record_of_an_sdf(tmp_path):
     assert next(alxas.read_structures("smiles:CCO")).get_chemical_formula() == "C2H6O"
     methanol = chem.AddHs(chem.MolFromSmiles("CO"))
     chem.EmbedMolecule(methanol, randomSeed=0)
-    assert len(read(tmp_path, (chem.MolToMolBlock(methanol) + "$$$$\n") * 2, "two.sdf")) == 2
+    record, bad = chem.MolToMolBlock(methanol) + "$$$$\n", []
+    (tmp_path / "three.sdf").write_text(record + record.replace(" O ", " R ") + record)
+    assert len(list(alxas.read_structures(tmp_path / "three.sdf", on_bad=bad.append))) == 2
+    assert "frame 1" in bad[0]
 
 
 def scaled(name, factor):

@@ -107,6 +107,9 @@ def test_molecular_sigma():
     mu, sigma = np.array([[1.0] * 60, [1.0] * 60, [3.0] * 60]), np.full((3, 60), 0.1)
     assert alxas.Prediction(GRID, mu, sigma).average()[1][0] == pytest.approx(0.1 / np.sqrt(3))  # eq. 16
     assert alxas.Prediction(GRID, mu, sigma, correlation=0.0).average()[1][0] == pytest.approx(0.1 * np.sqrt(5) / 3)
+    many = alxas.Prediction(GRID, mu[[0, 1, 2, 1, 0, 1, 2]], sigma[[0] * 7], correlation=0.2)
+    for row, sites in enumerate([slice(0, 3), slice(3, 4), slice(4, 7)]):
+        np.testing.assert_allclose(many.averages([3, 1, 3]).sigma[row], many[sites].average()[1])
     assert alxas.Prediction(GRID, mu, sigma, correlation=1.0).average()[1][0] == pytest.approx(0.1)
 
 

@@ -14,6 +14,7 @@ from alxas.dataset.exchange import stream_labels
 from alxas.dataset.labels import Label
 from alxas.dataset.shipped import shipped_labels
 from alxas.errors import AlxasError
+from alxas.files import SHIPPED, digest
 from alxas.loop.engine import Loop
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import RunFolder
@@ -38,6 +39,10 @@ class Outcome:
     summary: dict[str, Any] = field(default_factory=dict)
 
 
+def digest_of(labels: Iterable[Label]) -> str:
+    return digest(label.site.key.encode() for label in labels)
+
+
 class Context:
     """`like` is a typical site. It chooses the recipe, where the campaign does not."""
 
@@ -56,7 +61,9 @@ class Context:
         self.known = self._starting_labels()
 
     def fixed(self) -> dict[str, str]:
-        return {"recipe": self.recipe, "FEFF recipe": self.feff.theory.recipe, "FEFF engine": self.feff.theory.engine}
+        fixed = {"recipe": self.recipe, "FEFF recipe": self.feff.theory.recipe, "FEFF engine": self.feff.theory.engine}
+        own_labels = self.campaign.start not in ("shipped", "nothing")
+        return fixed | ({"the starting labels' digest": digest_of(self.known)} if own_labels else {})
 
     def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.campaign.seed, 100 + purpose])
@@ -112,7 +119,7 @@ class Context:
         )
         if not shipped or model.settings.model_fields_set:
             return self.trained(f"start-{model.absorber}", self.known, absorber)
-        model, dispatch = load_model(self.recipe, model.absorber, self.campaign.device), model.dispatch
+        model, dispatch = load_model(SHIPPED / self.recipe, model.absorber, self.campaign.device), model.dispatch
         model.dispatch = dispatch
         return model
 

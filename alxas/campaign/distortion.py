@@ -51,7 +51,7 @@ class DistortionExperiment:
         assert campaign.distortion
         self.settings = campaign.distortion
         self.sites = paper_sites(campaign.absorber)
-        self.like = self.sites[0]
+        self.like, self.fixed = self.sites[0], dict[str, str]()
 
     def run(self, context: Context) -> Outcome:
         test = context.label(held_out_distortions(self.sites, self.settings))

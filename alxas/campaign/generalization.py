@@ -29,7 +29,7 @@ class GeneralizationExperiment:
         self.data = LabelledData(campaign.generalization, campaign.absorber)
         if max(self.settings.train_sizes) >= self.settings.test_size:
             raise AlxasError("generalization.train_sizes must all be smaller than test_size.")
-        self.like = self.data.like
+        self.like, self.fixed = self.data.like, self.data.fixed
 
     def run(self, context: Context) -> Outcome:
         labels = self.data.gathered(context)

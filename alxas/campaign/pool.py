@@ -8,7 +8,7 @@ import pandas as pd
 
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.schema import Campaign
-from alxas.dataset.labels import Label
+from alxas.dataset.labels import Failure, Label, Result
 from alxas.errors import AlxasError
 from alxas.loop.engine import Loop
 from alxas.progress import Progress
@@ -32,6 +32,8 @@ class StructurePool:
         if (first := next(self(), None)) is None:
             raise AlxasError(next(iter(self.skipped)))
         self.like = first
+        # A pool may grow, as a running simulation's does; but another system must not inherit this one's audits.
+        self.fixed = {"the first structure's formula": first.atoms.get_chemical_formula()}
 
     def __call__(self) -> Iterator[Site]:
         return read_sites(*self.sources, absorber=self.campaign.absorber, as_is=self.campaign.as_is, on_bad=self.skip)
@@ -69,10 +71,7 @@ class StructurePool:
                         yield sites, prediction[part], computed[part]
                     else:
                         self.unanswered += 1
-                        self.skip(
-                            f"{sites[0].atoms.info['origin']}: the model cannot predict it, and FEFF failed or the "
-                            "budget ran out."
-                        )
+                        self.skip(f"{sites[0].atoms.info['origin']}: {_why_unanswered(labels[part])}")
                 advance(len(batch))
 
     def add_skipped(self, outcome: Outcome) -> None:
@@ -84,3 +83,9 @@ class StructurePool:
             outcome.report.sections.append(
                 Section(title="Skipped structures", tables=[Table(table="skipped", caption="Frames count from 0.")])
             )
+
+
+def _why_unanswered(results: list[Result | None]) -> str:
+    if failure := next((one for one in results if isinstance(one, Failure)), None):
+        return f"the model cannot predict it, and FEFF failed ({failure.reason.rstrip('.')})."
+    return "the model cannot predict it, and the loop stopped before FEFF got to it. Raise loop.budget or loop.rounds."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from alxas.campaign.context import Context
+from alxas.campaign.context import Context, digest_of
 from alxas.campaign.schema import Data
 from alxas.dataset.exchange import read_labels
 from alxas.dataset.labels import Label
@@ -16,15 +16,18 @@ PAPER_SITES = {"C": "about 700,000 sites", "N": "every nitrogen site of QM9", "O
 
 
 class LabelledData:
-    """Relaxed molecules only, as in the paper. Labels of other absorbers stay, for recipes that learn from them."""
+    """A dataset, or the relaxed shipped labels. Those of other absorbers stay, for recipes that learn from them."""
 
     def __init__(self, settings: Data, absorber: str) -> None:
         self.settings, self.absorber = settings, absorber
-        labels = read_labels(settings.dataset) if settings.dataset else [*shipped_labels(), *shipped_labels("test")]
-        self.labels = [label for label in labels if not label.site.delta]
+        if settings.dataset:
+            self.labels = read_labels(settings.dataset, theory_id=settings.theory, theory_of=absorber)
+        else:
+            self.labels = [label for label in (*shipped_labels(), *shipped_labels("test")) if not label.site.delta]
         if not (own := self.own(self.labels)):
-            raise AlxasError(f"absorber: {settings.dataset or 'the package'} has no {absorber} labels.")
+            raise AlxasError(f"absorber: the package has no {absorber} labels. Use C, N or O, or give a `dataset`.")
         self.like = own[0].site
+        self.fixed = {"the labels' digest": digest_of(self.labels)}
 
     def own(self, labels: Sequence[Label]) -> list[Label]:
         return [label for label in labels if label.site.absorber == self.absorber]

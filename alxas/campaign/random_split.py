@@ -34,7 +34,7 @@ class RandomExperiment:
         assert campaign.random
         self.settings = campaign.random
         self.data = LabelledData(campaign.random, campaign.absorber)
-        self.like = self.data.like
+        self.like, self.fixed = self.data.like, self.data.fixed
 
     def run(self, context: Context) -> Outcome:
         absorber = context.campaign.absorber

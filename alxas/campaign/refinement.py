@@ -1,6 +1,5 @@
 """Refinement as a campaign: its inputs from files, and its results to files and a report."""
 
-import hashlib
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from alxas.campaign.context import Context, Outcome
 from alxas.campaign.schema import Campaign
 from alxas.campaign.sections import ENERGY, MU, add_costs
 from alxas.errors import AlxasError
-from alxas.files import write_text
+from alxas.files import digest, write_text
 from alxas.progress import Progress
 from alxas.refine.edges import Measurement
 from alxas.refine.refinement import Refiner
@@ -38,6 +37,10 @@ class RefineExperiment:
             self._structure(settings.structure), measurements, settings, settings, energy, campaign.feff.template_edge
         )
         self.like = self.refiner.edges[0].sites(self.refiner.frame.start)[0]
+        self.fixed = {
+            "the starting geometry's digest": geometry_key(self.refiner.frame.atoms),
+            "the spectra's digest": digest(edge.spectrum.mu.round(6).tobytes() for edge in self.refiner.edges),
+        }
         for one in measurements:
             progress.note(f"{one.source}: took {one.spectrum.taken}.")
 
@@ -60,10 +63,6 @@ class RefineExperiment:
 
     def run(self, context: Context) -> Outcome:
         refiner, path = self.refiner, context.folder.path
-        data = hashlib.sha256(b"".join(edge.spectrum.mu.round(6).tobytes() for edge in refiner.edges)).hexdigest()[:12]
-        context.folder.fix(
-            {"the starting geometry's digest": geometry_key(refiner.frame.atoms), "the spectra's digest": data}
-        )
         models = [
             context.starting_model(absorber) for absorber in dict.fromkeys(edge.absorber for edge in refiner.edges)
         ]

@@ -1,4 +1,4 @@
-"""Running a campaign, and asking how far it is."""
+"""Running a campaign."""
 
 import time
 from collections.abc import Callable
@@ -33,6 +33,8 @@ class Experiment(Protocol):
     """Reads and checks its inputs when it is made."""
 
     like: Site
+    fixed: dict[str, str]
+    """Digests of the inputs that must not change when the run resumes."""
 
     def run(self, context: Context) -> Outcome: ...
 
@@ -56,7 +58,7 @@ def run_campaign(
     experiment = _EXPERIMENTS[campaign.experiment](campaign, progress)
     workers = Workers(parsl or campaign.resources)
     context = Context(campaign, Feff(workers, campaign.feff, experiment.like), experiment.like, progress)
-    with RunFolder(out, campaign.fixed() | context.fixed()) as context.folder, workers:
+    with RunFolder(out, campaign.fixed() | context.fixed() | experiment.fixed) as context.folder, workers:
         path = context.folder.path
         # An earlier result must not pass for this one's, should this run stop short.
         for pattern in _RESULTS:

@@ -66,6 +66,8 @@ class Distortion(Settings):
 class Data(Settings):
     dataset: str | None = None
     """Your own labels, in place of the shipped ones."""
+    theory: str | None = None
+    """Which theory's labels, where the dataset has several."""
     qm9_molecules: Annotated[int, Field(ge=0)] = 0
     """Label every site of so many more QM9 molecules first. The paper has about 130000."""
 

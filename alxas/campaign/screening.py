@@ -8,6 +8,7 @@ from alxas.campaign.pool import StructurePool
 from alxas.campaign.schema import Campaign
 from alxas.campaign.sections import ENERGY, add_costs
 from alxas.errors import AlxasError
+from alxas.loop.history import STOP_REASONS
 from alxas.loop.proposers import Pool
 from alxas.progress import Progress
 from alxas.report.content import Curve, Figure, Report, Section, Table
@@ -20,7 +21,7 @@ class ScreeningExperiment:
     def __init__(self, campaign: Campaign, progress: Progress) -> None:
         assert campaign.screening
         self.pool = StructurePool(campaign.screening.structures, campaign, progress)
-        self.like = self.pool.like
+        self.like, self.fixed = self.pool.like, self.pool.fixed
 
     def run(self, context: Context) -> Outcome:
         loop = context.loop(context.starting_model(), Pool(self.pool))
@@ -47,17 +48,14 @@ class ScreeningExperiment:
         table = pd.DataFrame(rows, columns=["name", "sites", "source", "largest_sigma", "within_tolerance"])
         over = int((~table["within_tolerance"]).sum())
         predicted = int((table["source"] == "predicted").sum())
-        verdict = (
-            f"{over:,} are still over it: FEFF failed on them, or the loop stopped short. See below."
-            if over
-            else "All are within it."
-        )
+        cause = "FEFF failed on them" if loop.history.stop == "trusted" else STOP_REASONS[loop.history.stop or "budget"]
+        verdict = f"{over:,} are still over it, because {cause}." if over else "All are within it."
         report = Report(
             title=f"{len(table):,} spectra at the {context.campaign.absorber} {context.feff.template.edge} edge",
             answer=(
-                f"{predicted:,} of {len(table):,} structures were predicted without FEFF. The tolerance is a mean σ of "
-                f"{tolerance:g} at every site. {verdict} The spectra are in spectra.csv, and each site's in "
-                "sites.extxyz."
+                f"There are spectra of {len(table):,} structures, {predicted:,} of them predicted without FEFF. The "
+                f"tolerance is a mean σ of {tolerance:g} at every site. {verdict} The spectra are in spectra.csv, and "
+                "each site's in sites.extxyz."
             ),
             warning=bool(over),
             headlines={"structures": f"{len(table):,}", "over the tolerance": f"{over:,}"},

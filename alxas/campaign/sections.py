@@ -11,7 +11,7 @@ from alxas.campaign.context import Context, Outcome
 from alxas.dataset.labels import Theory
 from alxas.loop.history import STOP_REASONS, History
 from alxas.report.content import Curve, Figure, Section, Table
-from alxas.surrogate.metrics import Comparison
+from alxas.surrogate.metrics import METRICS, Comparison
 
 ENERGY, MU = "energy (eV)", "μ (normalised)"
 _MOST_POINTS = 20_000
@@ -74,7 +74,7 @@ def add_parity(outcome: Outcome, comparison: Comparison, rng: np.random.Generato
         title="Does σ track the error?",
         text=[
             f"{share:.0%} of the points lie below the line half a decade above the fit; the paper has over 88%. "
-            f"2σ covers {(np.abs(comparison.residual) <= 2 * comparison.prediction.sigma).mean():.1%} of them."
+            f"2σ covers {METRICS['coverage'](comparison):.1%} of them."
         ],
         figures=[
             Figure(

@@ -51,7 +51,7 @@ class TrajectoryExperiment:
         assert campaign.trajectory
         self.settings = campaign.trajectory
         self.pool = StructurePool(campaign.trajectory.structures, campaign, progress)
-        self.like = self.pool.like
+        self.like, self.fixed = self.pool.like, self.pool.fixed
 
     def run(self, context: Context) -> Outcome:
         loop = context.loop(context.starting_model(), Pool(self.pool, self.settings.candidates))

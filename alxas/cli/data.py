@@ -101,45 +101,23 @@ def audit(
     """List labels that a confident model, not trained on them, disagrees with (the paper's appendix E)."""
     import numpy as np
 
-    from alxas.dataset.exchange import read_labels, writable_store
-    from alxas.dataset.labels import Label
-    from alxas.oracle.feff import Feff, FeffSettings
-    from alxas.oracle.labeller import Labeller
-    from alxas.oracle.template import Template
-    from alxas.oracle.workers import Workers
+    from alxas.campaign.reruns import differences_from_new_runs
+    from alxas.dataset.exchange import read_labels
     from alxas.progress import Progress
     from alxas.surrogate.audit import suspects
-    from alxas.surrogate.recipes import new_model
+    from alxas.surrogate.recipes import recipe_for
 
     if rerun and rerun.exists():
         raise AlxasError(f"{rerun} exists already, and its labels would not be computed again. Name a new store.")
     labels = read_labels(dataset, absorber, theory)
-    name = recipe or ("scattering" if all(label.packed_curves for label in labels) else "ridge")
+    recipe = recipe or recipe_for(labels, otherwise="ridge")
     with Progress.on_terminal() as progress:
-        found = suspects(
-            labels,
-            lambda: new_model(name, absorber, device=device),
-            np.random.default_rng(seed),
-            factor=factor,
-            progress=progress,
-        )
-        notes = [""] * len(found)
+        found = suspects(labels, recipe, np.random.default_rng(seed), factor, device, progress)
+        lines = [
+            f"{one.label.site.name} atom {one.label.site.index}: error {one.error:.4f}, σ {one.sigma:.4f}"
+            for one in found
+        ]
         if rerun and found:
-            with Workers() as workers, writable_store(rerun) as store:
-                cards = Template.parse(labels[0].theory.recipe.partition(" | ")[0].replace("; ", "\n"))
-                oracle = Feff(
-                    workers,
-                    FeffSettings(command=feff_command),
-                    labels[0].site,
-                    cards if cards.values("XANES") else None,
-                )
-                with Labeller(oracle, store) as labeller:
-                    results = labeller.label([one.label.site for one in found], progress)
-            notes = [
-                f"; a new run differs from it by {np.abs(new.on(old.label.energy) - old.label.mu).mean():.4f}"
-                if isinstance(new, Label) else f"; a new run failed: {new.reason}"
-                for old, new in zip(found, results, strict=True)
-            ]  # fmt: skip
-    print(f"{len(found):,} of {len(labels):,} labels disagree with the {name} model.")
-    for one, note in zip(found, notes, strict=True):
-        print(f"{one.label.site.name} atom {one.label.site.index}: error {one.error:.4f}, σ {one.sigma:.4f}{note}")
+            notes = differences_from_new_runs([one.label for one in found], rerun, feff_command, progress)
+            lines = [f"{line}; {note}" for line, note in zip(lines, notes, strict=True)]
+    print(f"{len(found):,} of {len(labels):,} labels disagree with the {recipe} model.", *lines, sep="\n")

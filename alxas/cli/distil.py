@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from alxas.cli import options
+from alxas.errors import AlxasError
 
 
 def distil(
@@ -33,8 +34,10 @@ def distil(
     from alxas.surrogate.direct.network import DirectSettings
     from alxas.surrogate.model_files import claim_model_folder, load_model, save_model
 
-    claim_model_folder(out)
+    if out.resolve() == Path(teacher).resolve():
+        raise AlxasError(f"The student would replace its teacher in {out}. Choose another folder.")
     student = Direct(absorber, DirectSettings.checked(with_overrides({}, overrides or []), "direct settings"), device)
+    claim_model_folder(out, student.absorber)
     model = load_model(teacher, absorber, device)
     rng = np.random.default_rng(seed)
     checks = read_labels(labels, absorber) if labels else []

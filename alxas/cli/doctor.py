@@ -7,14 +7,11 @@ def doctor(feff_command: options.FeffCommand = None, resources: options.Resource
     """Check the workers, FEFF and the GPU with one small job each."""
     from alxas.campaign.doctor import checks
     from alxas.oracle.feff import FeffSettings
-    from alxas.settings import read_yaml
+    from alxas.oracle.resources import Resources
 
-    given = (read_yaml(resources).get("feff") if resources else None) or {}
-    settings = FeffSettings.checked(
-        given | ({"command": feff_command} if feff_command else {}), str(resources or "options")
-    )
+    settings = options.section_of(FeffSettings, "feff", resources, command=feff_command)
     healthy = True
-    for name, passed, words in checks(options.resources_from(resources), settings):
+    for name, passed, words in checks(options.section_of(Resources, "resources", resources), settings):
         print(f"{'ok    ' if passed else 'FAILED'} {name:9}{words}", flush=True)
         healthy &= passed
     raise typer.Exit(0 if healthy else 1)

@@ -22,13 +22,15 @@ def label(
     from alxas.dataset.exchange import writable_store
     from alxas.oracle.feff import Feff, FeffSettings
     from alxas.oracle.labeller import Labeller, all_failed
+    from alxas.oracle.resources import Resources
     from alxas.oracle.workers import Workers
     from alxas.progress import Progress
     from alxas.structures.read import read_sites
 
     given = {"template": template, "edge": edge, "command": feff_command, "time_limit": time_limit}
-    settings = FeffSettings.checked({key: value for key, value in given.items() if value is not None}, "options")
-    with Progress.on_terminal() as progress, Workers(options.resources_from(resources, workers=workers)) as pool:
+    settings = options.section_of(FeffSettings, "feff", resources, **given)
+    where = options.section_of(Resources, "resources", resources, workers=workers)
+    with Progress.on_terminal() as progress, Workers(where) as pool:
         skips = options.Skips(progress)
         sites = read_sites(*structures, absorber=absorber, as_is=as_is, on_bad=skips)
         if (first := next(sites, None)) is None:

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from alxas.errors import AlxasError
 
 if TYPE_CHECKING:
-    from alxas.oracle.resources import Resources
     from alxas.progress import Progress
+    from alxas.settings import Settings
 
+Section = TypeVar("Section", bound="Settings")
 Structures = Annotated[
     list[str], typer.Argument(help="Structure files, folders of them, or smiles:CCO.", show_default=False)
 ]
@@ -33,7 +34,7 @@ AsIs = Annotated[
     bool, typer.Option("--as-is", help="Accept structures that seem to lack hydrogens or to be in other units.")
 ]
 ResourcesFile = Annotated[
-    Path | None, typer.Option("--resources", help="A YAML file with a `resources` section, for a cluster.")
+    Path | None, typer.Option("--resources", help="A YAML file with a `resources` section, and perhaps a `feff` one.")
 ]
 FeffCommand = Annotated[
     str | None, typer.Option("--feff-command", help="Your own FEFF, in place of the built-in FEFF10.")
@@ -74,22 +75,23 @@ class Skips:
             self.progress.note(f"Skipped {self.first}" if self.count == 1 else f"{self.count:,} were skipped in all.")
 
 
-def resources_from(file: Path | None, **given: Any) -> "Resources":
-    from alxas.oracle.resources import Resources
-    from alxas.settings import read_yaml
+def section_of(kind: type[Section], name: str, file: Path | None, **given: Any) -> Section:
+    """The file's section of that name, with the options that were given on top."""
+    from alxas.settings import merged, read_yaml
 
     content = read_yaml(file) if file else {}
-    section = content.get("resources", content) or {}
+    if file and not content.keys() & {"resources", "feff"}:
+        raise AlxasError(f"{file} has no `resources:` section. docs/feff.md shows one.")
     chosen = {key: value for key, value in given.items() if value is not None}
-    return Resources.checked(
-        section | chosen if isinstance(section, dict) else section, str(file or "options"), ["resources"]
-    )
+    section = merged(content.get(name), chosen) if chosen else content.get(name)
+    return kind.checked(section, str(file or "options"), [name] if file else [])
 
 
 @contextmanager
 def dispatch_from(file: Path | None) -> Iterator[Any]:
     """What sends training to the file's resources; None without a file."""
+    from alxas.oracle.resources import Resources
     from alxas.oracle.workers import Workers
 
-    with Workers(resources_from(file)) as workers:
+    with Workers(section_of(Resources, "resources", file)) as workers:
         yield workers.train if file else None

@@ -24,10 +24,11 @@ def train(
     from alxas.dataset.exchange import read_labels
     from alxas.progress import Progress
     from alxas.settings import with_overrides
+    from alxas.structures.sites import element
     from alxas.surrogate.model_files import claim_model_folder, save_model
     from alxas.surrogate.recipes import new_model, recipe_for, recipe_named
 
-    claim_model_folder(out)
+    claim_model_folder(out, element(absorber))
     recipe = recipe and recipe_named(recipe).recipe
     with Progress.on_terminal() as progress, options.dispatch_from(resources) as dispatch:
         skips = options.Skips(progress)

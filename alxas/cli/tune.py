@@ -26,27 +26,30 @@ def tune(
     device: options.Device = None,
 ) -> None:
     """Search a recipe's settings, and keep the best model on the Pareto front."""
+    import numpy as np
+
     from alxas.dataset.exchange import read_labels
     from alxas.progress import Progress
     from alxas.settings import with_overrides
     from alxas.structures.sites import element
     from alxas.surrogate import tuning
-    from alxas.surrogate.recipes import recipe_named
 
-    recipe = recipe_named(recipe).recipe
-    absorbers = [element(one) for one in absorber.split(",")]
-    given = {
-        key: value if isinstance(value, list) else [value] for key, value in with_overrides({}, overrides or []).items()
-    }
+    given = with_overrides({}, overrides or [])
     search = tuning.Search(
-        recipe, absorbers, {**tuning.DEFAULT_SPACES[recipe], **given}, _words(metrics) or tuning.Search.metrics,
-        _words(best_model_selection) or tuning.Search.selection, trials, seed, device,
-    )  # fmt: skip
-    labels = read_labels(dataset, theory_id=theory, theory_of=absorbers[0])
+        recipe=recipe.lower(),
+        absorbers=[element(one) for one in absorber.split(",")],
+        space={key: value if isinstance(value, list) else [value] for key, value in given.items()},
+        metrics=_words(metrics) or tuning.Search.metrics,
+        selection=_words(best_model_selection) or tuning.Search.selection,
+        trials=trials,
+        seed=seed,
+        device=device,
+    )
+    labels = read_labels(dataset, theory_id=theory, theory_of=search.absorbers[0])
     with Progress.on_terminal() as progress, options.dispatch_from(resources) as dispatch:
         best = tuning.tune(search, labels, out, dispatch, progress)
-    chosen = ", ".join(f"{key} = {best['settings'][key]}" for key in search.space)
-    scored = ", ".join(f"{name} = {best['metrics'][name] or float('nan'):.4g}" for name in search.selection)
+    chosen = ", ".join(f"{key} = {best['settings'][key]}" for key in search.whole_space)
+    scored = ", ".join(f"{name} = {np.float64(best['metrics'][name]):.4g}" for name in search.selection)
     print(f"The best trial has {chosen}: {scored}.\nWrote trials.csv, best.json and model to {out}.")
 
 

@@ -13,7 +13,7 @@ from alxas.dataset.curves import Curves
 from alxas.dataset.labels import UNSTATED, Label, Theory, of_one_theory, spectrum_fault
 from alxas.dataset.store import Store
 from alxas.errors import AlxasError
-from alxas.files import claim_file, open_binary, replacing
+from alxas.files import claim_file, open_binary, replacing, suffix_of
 from alxas.structures.read import OnBadFrame, read_structures, refuse
 from alxas.structures.sites import Site, element
 from alxas.structures.xyz import format_frame, numbers_in
@@ -57,7 +57,7 @@ def as_store(path: Path) -> Iterator[Store]:
 
 
 def is_store(path: Path) -> bool:
-    return not path.name.lower().removesuffix(".gz").endswith("xyz")
+    return not suffix_of(path).endswith("xyz")
 
 
 def stream_labels(path: Path, on_bad: OnBadFrame = refuse) -> Iterator[Label]:

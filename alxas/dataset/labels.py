@@ -81,8 +81,8 @@ def of_one_theory(labels: Sequence[Label], theory_id: str | None = None) -> list
     if theory_id not in theories:
         problem = "mix recipes or engines" if theory_id is None else f"have no theory {theory_id!r}"
         raise AlxasError(
-            f"The labels {problem}. Choose one of {', '.join(sorted(theories))} with --theory; "
-            "`alxas data info` describes them."
+            f"The labels {problem}. Choose one of {', '.join(sorted(theories))} with --theory (`theory` in a "
+            "campaign); `alxas data info` describes them."
         )
     return [label for label in labels if label.theory.id == theory_id]
 

@@ -31,7 +31,7 @@ _SCHEMA = f"""
     COMMIT;
 """
 _INSERT = """
-    INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (site, theory) DO UPDATE SET
         runs = runs + excluded.runs, seconds = seconds + excluded.seconds, reason = excluded.reason,
         lasting = excluded.lasting, content = excluded.content, curves = excluded.curves
     WHERE reason IS NOT NULL
@@ -87,10 +87,9 @@ class Store:
     def find(self, site: Site, theory: Theory) -> Result | None:
         return next(self._results("site = ? AND theory = ?", site.key, theory.id), None)
 
-    def labels(self, absorber: str | None = None, theory: Theory | None = None) -> Iterator[Label]:
+    def labels(self, absorber: str | None = None) -> Iterator[Label]:
         """The labels in the order of their arrival."""
-        condition = "reason IS NULL AND absorber = coalesce(?, absorber) AND theory = coalesce(?, theory)"
-        found = self._results(condition, absorber, theory and theory.id)
+        found = self._results("reason IS NULL AND absorber = coalesce(?, absorber)", absorber)
         return (result for result in found if isinstance(result, Label))
 
     def failures(self) -> list[Failure]:

@@ -10,12 +10,12 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
-from alxas.dataset.labels import Label
+from alxas.dataset.labels import Failure, Label
 from alxas.errors import AlxasError
 from alxas.loop.history import Choice, History, Round, Stop
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import HISTORY, MODEL, RunFolder
-from alxas.loop.selection import SELECTORS, Candidates, Selector
+from alxas.loop.selection import SELECTORS, Candidates, Selector, given_first
 from alxas.loop.settings import LoopSettings
 from alxas.loop.survey import Scored, survey
 from alxas.oracle.labeller import Labeller, all_failed
@@ -27,7 +27,7 @@ from alxas.structures.sites import Site
 from alxas.surrogate.descriptors import Environment
 from alxas.surrogate.model import Model
 from alxas.surrogate.model_files import load_model, save_model
-from alxas.surrogate.protocol import Descriptor, Prediction, Surrogate, enough_to_fit
+from alxas.surrogate.protocol import Descriptor, KnowsCovariance, Prediction, Surrogate, enough_to_fit
 
 _CLOSING_AUDITS = 4
 
@@ -36,7 +36,7 @@ class Loop:
     """Active learning in a run folder. Made again on the same folder, it resumes.
 
     `known` are labels from before, such as those that the surrogate was trained on: retraining uses them too.
-    `descriptor` gives the features that the selector sees.
+    `descriptor` gives the features that the selector sees, which then count in place of the model's own covariance.
     """
 
     def __init__(
@@ -71,6 +71,7 @@ class Loop:
         self.history = History.model_validate(folder.read(HISTORY) or {})
         self.labels: list[Label] = []
         """The labels that this loop asked for."""
+        self._failures: list[Failure] = []
         self._collected: set[int] = set()
         self._learned, self._training_seconds = 0, 0.0
 
@@ -96,7 +97,7 @@ class Loop:
             self._labeller.wait()
             # After a closing audit the model stays the one that was audited.
             self._collect() if history.was_audited else self._learn()
-            if not self.labels and (broken := [one for one in self.folder.store.failures() if not one.lasting]):
+            if not self.labels and (broken := [one for one in self._failures if not one.lasting]):
                 raise all_failed(len(broken), broken[0].reason)
         history.stop = stop
         history.workers_busy = self._labeller.busy_share or history.workers_busy
@@ -208,8 +209,16 @@ class Loop:
         describe = self.descriptor or Environment(set().union(*(site.atoms.numbers.tolist() for site in sites)))
         features = np.asarray(describe(sites))
         sigma = np.array([scored.sigma for scored in uncertain])
-        rows = self.selector(Candidates(features[: len(sigma)], sigma, features[len(sigma) :]), count, rng)
+        candidates = Candidates(features[: len(sigma)], sigma, features[len(sigma) :], self._covariance_at(sites))
+        rows = self.selector(candidates, count, rng)
         return [uncertain[row] for row in list(dict.fromkeys(rows))[:count]]
+
+    def _covariance_at(self, sites: list[Site]) -> Callable[[np.ndarray], np.ndarray] | None:
+        if self.descriptor or not isinstance(model := self.surrogate, KnowsCovariance):
+            return None
+        sent = (Site.from_json(one.site) for row, one in enumerate(self.history.choices) if row not in self._collected)
+        pending = [site for site in sent if self.surrogate.refusal(site) is None][-1000:]
+        return lambda rows: given_first(model.covariance(pending + [sites[row] for row in rows]), len(pending))
 
     def _commit(self, chosen: list[Scored], audits: list[Scored]) -> int:
         """Writes the choices down, then sends them: after a kill, the same ones are sent again."""
@@ -240,7 +249,10 @@ class Loop:
                 assert result is not None
                 choice.settle(result)
                 self._collected.add(number)
-                self.labels += [result] if isinstance(result, Label) else []
+                if isinstance(result, Label):
+                    self.labels.append(result)
+                else:
+                    self._failures.append(result)
 
     def _learn(self) -> bool:
         """Retrains if there is something new, and enough of it."""

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from alxas.dataset.labels import Label, Result
 from alxas.surrogate.calibration import COVERAGE, correlation_within
+from alxas.surrogate.metrics import Comparison, scores
 from alxas.surrogate.protocol import Prediction
 
 _RECENT_AUDITS, _AUDITS_TO_SHRINK = 50, 20
@@ -42,10 +43,10 @@ class Choice(BaseModel):
         self.runs = result.runs
         if isinstance(result, Label) and self.forecast and self.sigma:
             energy, mu, sigma = np.array(self.forecast)
-            residual = result.on(energy) - mu
-            self.error = float(np.abs(residual).mean())
-            self.coverage = float((np.abs(residual) <= 2 * sigma * self.sigma / sigma.mean()).mean())
-            self.scores = (residual / np.maximum(sigma, 1e-9)).round(3).tolist() if self.audit else None
+            shown = Prediction(energy, mu[None], sigma[None] * self.sigma / sigma.mean())
+            comparison = Comparison(shown, result.on(energy)[None])
+            self.error, self.coverage = scores(comparison, ["mae", "coverage"]).values()
+            self.scores = (-comparison.residual[0] / np.maximum(sigma, 1e-9)).round(3).tolist() if self.audit else None
         self.forecast = None
 
 

@@ -1,12 +1,14 @@
 """Which of the uncertain sites go to the oracle."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-_MOST_COMPARED, _MOST_KNOWN = 2000, 1000
+_MOST_KNOWN = 1000
+_MOST_COMPARED_BY_FEATURES, _MOST_COMPARED_BY_MODEL = 2000, 600
 _NOISE = 0.02
 
 
@@ -15,6 +17,8 @@ class Candidates:
     features: np.ndarray  # (N, F)
     sigma: np.ndarray  # (N,) infinite where the model refused the site
     known: np.ndarray  # (M, F) the features of what is labelled, or on its way
+    covariance: Callable[[np.ndarray], np.ndarray] | None = None
+    """Where the model can tell: of its errors at the candidates with these indices, given all that is known."""
 
 
 class Selector(Protocol):
@@ -32,35 +36,58 @@ def largest_sigma(candidates: Candidates, count: int, rng: np.random.Generator) 
 
 
 def diverse(candidates: Candidates, count: int, rng: np.random.Generator) -> np.ndarray:
-    """One at a time, the site that removes most of the pool's variance, in a Gaussian process on the features.
+    """Sites that are unlike what is known, and like many other candidates.
 
-    That favours sites which are unlike what is known and like many other candidates.
+    Those that the model refuses get their share of the batch, rounded up: it can say nothing of them until it has one.
     """
-    rows = rng.permutation(len(candidates.sigma))[: max(_MOST_COMPARED, count)]
-    pool = candidates.features[rows].astype(float)
-    known = candidates.known.reshape(-1, pool.shape[1]) - pool.mean(axis=0)
-    pool -= pool.mean(axis=0)
-    length = np.sqrt(2 * pool.var(axis=0).sum()) + 1e-9
-    covariance = _kernel(pool, pool, length)
-    if len(known):
-        known = known[np.argsort(-_kernel(known, pool[:300], length).max(axis=1))[:_MOST_KNOWN]]
-        factor = cholesky(_kernel(known, known, length) + _NOISE * np.eye(len(known)), lower=True)
-        explained = solve_triangular(factor, _kernel(known, pool, length), lower=True)
-        covariance -= explained.T @ explained
-    chosen: list[int] = []
+    rows = rng.permutation(len(candidates.sigma))
+    refused = np.isinf(candidates.sigma[rows])
+    share = -(-count * int(refused.sum()) // len(rows))
+    parts = (rows[refused], share, None), (rows[~refused], count - share, candidates.covariance)
+    chosen = []
+    for part, wanted, by_model in parts:
+        if wanted:
+            part = part[: max(_MOST_COMPARED_BY_MODEL if by_model else _MOST_COMPARED_BY_FEATURES, 2 * wanted)]
+            covariance = by_model(part) if by_model else _by_features(candidates.features[part], candidates.known)
+            chosen.append(part[_most_telling(covariance, wanted)])
+    return np.concatenate(chosen)
+
+
+def _most_telling(covariance: np.ndarray, count: int) -> list[int]:
+    """One at a time, the variable whose value would most lower the sum of the others' standard deviations."""
+    waiting, chosen = np.ones(len(covariance), bool), []
     for _ in range(count):
-        variance = covariance.diagonal() + _NOISE
-        removed = np.einsum("ij,ij->i", covariance, covariance) / variance
-        removed[chosen] = -1
-        chosen.append(best := int(removed.argmax()))
+        variance = covariance.diagonal().clip(0) + 1e-6
+        weights = waiting / np.sqrt(variance)
+        # A site's gain on itself counts half: in full, it sends outliers first, which teach little about the rest.
+        gains = np.square(covariance) @ weights / variance - variance * weights / 2
+        chosen.append(best := int(np.where(waiting, gains, -np.inf).argmax()))
+        waiting[best] = False
         covariance -= np.outer(covariance[best], covariance[best] / variance[best])
-    return rows[chosen]
+    return chosen
+
+
+def given_first(covariance: np.ndarray, count: int) -> np.ndarray:
+    """The covariance of the other variables, once the first `count` are known."""
+    factor = cholesky(covariance[:count, :count] + 1e-6 * np.eye(count), lower=True)
+    explained = solve_triangular(factor, covariance[:count, count:], lower=True)
+    return np.asarray(covariance[count:, count:] - explained.T @ explained)
+
+
+def _by_features(pool: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The posterior of a Gaussian process. Its kernel is rough, since a smooth one is drawn to the pool's rim."""
+    pool = pool.astype(float)
+    known = known.reshape(-1, pool.shape[1]) - pool.mean(axis=0)
+    pool = pool - pool.mean(axis=0)
+    length = np.sqrt(2 * pool.var(axis=0).sum()) + 1e-9
+    known = known[np.argsort(-_kernel(known, pool[:300], length).max(axis=1))[:_MOST_KNOWN]]
+    both = np.vstack([known, pool])
+    return given_first(_kernel(both, both, length) + _NOISE * np.eye(len(both)), len(known))
 
 
 def _kernel(these: np.ndarray, those: np.ndarray, length: float) -> np.ndarray:
     squared = np.square(these).sum(axis=1)[:, None] + np.square(those).sum(axis=1) - 2 * these @ those.T
-    r = np.sqrt(np.maximum(squared, 0)) / length
-    return np.asarray((1 + r) * np.exp(-r))
+    return np.asarray(np.exp(-np.sqrt(np.maximum(squared, 0)) / length))
 
 
 SELECTORS: dict[str, Selector] = {"diverse": diverse, "random": random, "largest_sigma": largest_sigma}

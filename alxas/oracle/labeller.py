@@ -9,7 +9,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from alxas.dataset.labels import Failure, Label, Result
+import numpy as np
+
+from alxas.dataset.labels import Failure, Label, Result, spectrum_fault
 from alxas.dataset.store import Store
 from alxas.errors import AlxasError
 from alxas.oracle.protocol import Oracle
@@ -138,6 +140,10 @@ class Labeller:
     def _results(self, group: list[Site], done: Future[Result]) -> list[Result]:
         try:
             result = replace(done.result(), site=group[0], theory=self.oracle.theory)
+            if isinstance(result, Label):
+                result = replace(result, energy=np.asarray(result.energy, float), mu=np.asarray(result.mu, float))
+                if fault := spectrum_fault(result.energy, result.mu):
+                    raise ValueError(f"the spectrum is unusable: {fault}")
         except AlxasError as error:
             self._error = error
             return []

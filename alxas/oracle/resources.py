@@ -113,7 +113,7 @@ def _executor(pool: Pool, label: str, folder: Path) -> "HighThroughputExecutor":
         address="127.0.0.1" if local else pool.address or address_by_hostname(),
         max_workers_per_node=pool.per_node,
         cores_per_worker=1e-3,
-        available_accelerators=pool.gpus,
+        available_accelerators=pool.gpus if label == TRAINING else 0,  # Parsl starts no more workers than these
         heartbeat_period=5,
         heartbeat_threshold=60,
         encrypted=True,

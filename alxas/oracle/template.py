@@ -13,6 +13,7 @@ from alxas.structures.sites import Site
 
 _STRUCTURE_CARDS = ("TITL", "POTE", "ATOM", "END")  # FEFF goes by a card's first four letters
 _OWN_STRUCTURE = ("CIF", "LATT", "RECI", "TARG", "INCL", "LOAD", "RMUL", "OVER", "HOLE")
+_NOT_INVARIANT = ("POLA", "ELLI", "ION", "FOLP")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Template:
         if unwanted := [card for card in template.cards if card[:4].strip() in _OWN_STRUCTURE]:
             raise AlxasError(
                 f"{path}: remove {unwanted[0]!r}. alxas writes the structure, and takes the edge from EDGE."
+            )
+        if unwanted := [card for card in template.cards if card[:4].strip() in _NOT_INVARIANT]:
+            raise AlxasError(
+                f"{path}: remove {unwanted[0]!r}. alxas averages over orientations, and numbers the potentials itself."
             )
         return template if edge in (None, template.edge) else template.with_card("EDGE", [str(edge)])
 

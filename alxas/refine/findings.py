@@ -59,7 +59,9 @@ def quantities(frame: Frame, freedom: Freedom) -> list[Quantity]:
     ]
     pairs = list(zip(bonds.first.tolist(), bonds.second.tolist(), strict=True))
     rows = np.unique(equal_links(frame, bonds), return_index=True)[1] if frame.periodic else range(len(bonds))
-    found += [Quantity(name(*pairs[row]), "Å", pairs[row], length(bonds[np.array([row])])) for row in rows]
+    for row in rows:
+        cell = " in cell {} {} {}".format(*bonds.images[row]) if bonds.images[row].any() else ""
+        found.append(Quantity(name(*pairs[row]) + cell, "Å", pairs[row], length(bonds[np.array([row])])))
     for apex in () if frame.periodic else range(len(symbols)):
         ends = sorted(sum(pair) - apex for pair in pairs if apex in pair)
         heavy = ends if len(ends) == 2 else [end for end in ends if symbols[end] != "H"]
@@ -74,7 +76,7 @@ def quantities(frame: Frame, freedom: Freedom) -> list[Quantity]:
             chain = sides[0][0], *bond, sides[1][0]
             found.append(Quantity(name(*chain), "°", chain, torsion(*chain)))
     unique = {min(one.atoms, one.atoms[::-1]): one for one in found}
-    return found if frame.periodic else list(unique.values())
+    return list(({one.name: one for one in found} if frame.periodic else unique).values())
 
 
 def findings(

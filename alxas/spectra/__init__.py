@@ -1,1 +1,1 @@
-"""Spectra, grids, broadening, normalisation and readers of measured files."""
+"""Spectra, grids, normalisation and readers of measured files."""

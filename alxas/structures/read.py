@@ -12,9 +12,9 @@ import numpy as np
 from ase import Atoms
 
 from alxas.errors import AlxasError
-from alxas.files import open_binary
+from alxas.files import open_binary, suffix_of
 from alxas.structures.checks import fault_in
-from alxas.structures.sites import Site, element, sites_of
+from alxas.structures.sites import Site, element, geometry_key, sites_of
 from alxas.structures.xyz import read_xyz
 
 Source = str | Path
@@ -40,7 +40,8 @@ def read_structures(*sources: Source, as_is: bool = False, on_bad: OnBadFrame = 
                 on_bad(f"{origin}: {fault}")
             elif not isinstance(frame, ValueError):
                 frame.info["origin"] = origin
-                frame.info.setdefault("name", f"{stem}_{index}" if index else stem)
+                if "name" not in frame.info:
+                    frame.info["name"] = _default_name(frame, stem, index)
                 yield frame
         if index < 0:
             on_bad(f"{source}: no structure found. An XYZ file is UTF-8 text that starts with its number of atoms.")
@@ -57,12 +58,15 @@ def read_sites(*sources: Source, absorber: str, as_is: bool = False, on_bad: OnB
         yield from sites
 
 
+def _default_name(frame: Atoms, stem: str, index: int) -> str:
+    """Labels have a frame per site, so they are named by geometry: splits then keep a molecule's sites together."""
+    if "xanes_mu" in frame.info:
+        return f"{stem}_{geometry_key(frame)[:8]}"
+    return f"{stem}_{index}" if index else stem
+
+
 def _stem(source: Source) -> str:
     return source.removeprefix(SMILES_PREFIX) if isinstance(source, str) else Path(source.name.removesuffix(".gz")).stem
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _expanded(sources: Iterable[Source]) -> list[Source]:
@@ -76,7 +80,7 @@ def _expanded(sources: Iterable[Source]) -> list[Source]:
             raise AlxasError(f"{source}: no such file. A SMILES is written as smiles:CCO.")
         elif not path.is_dir():
             found.append(path)
-        elif files := sorted(file for file in path.iterdir() if _suffix(file) in _SUFFIXES):
+        elif files := sorted(file for file in path.iterdir() if suffix_of(file) in _SUFFIXES):
             found.extend(files)
         else:
             raise AlxasError(f"{source}: this folder holds no structure file ({' '.join(sorted(_SUFFIXES))}).")
@@ -86,10 +90,10 @@ def _expanded(sources: Iterable[Source]) -> list[Source]:
 def _frames(source: Source) -> Iterator[Atoms | ValueError]:
     if isinstance(source, str):
         yield _from_smiles(source.removeprefix(SMILES_PREFIX))
-    elif _suffix(source) == ".smi":
+    elif suffix_of(source) == ".smi":
         lines = source.read_text(encoding="utf-8-sig", errors="replace").splitlines()
         yield from (_from_smiles(line.strip()) for line in lines if line.strip())
-    elif _suffix(source) in (".xyz", ".extxyz", ".txt"):
+    elif suffix_of(source) in (".xyz", ".extxyz", ".txt"):
         try:
             yield from read_xyz(source)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -103,7 +107,7 @@ def _through_ase(path: Path) -> Iterator[Atoms | ValueError]:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            if _suffix(path) in (".sdf", ".mol"):
+            if suffix_of(path) in (".sdf", ".mol"):
                 yield from _sdf_records(path)
                 return
             for atoms in ase.io.iread(path, do_not_split_by_at_sign=True):
@@ -112,7 +116,7 @@ def _through_ase(path: Path) -> Iterator[Atoms | ValueError]:
                     atoms.pbc = False
                 yield atoms
     except Exception as error:  # ASE's many readers raise whatever their parsing runs into
-        yield ValueError(f"it cannot be read as a structure ({type(error).__name__}: {error!s:.100}).")
+        yield _unreadable(error)
 
 
 def _sdf_records(path: Path) -> Iterator[Atoms | ValueError]:
@@ -122,10 +126,17 @@ def _sdf_records(path: Path) -> Iterator[Atoms | ValueError]:
     with open_binary(path, "rb") as file:
         records = re.split(r"\$\$\$\$.*\n?", file.read().decode("utf-8-sig", "replace"))
     for record in filter(str.strip, records):
-        if "V3000" in record or record.splitlines()[1][20:22] == "2D":
-            yield ValueError("it is a 2D drawing or a V3000 record. Save it with 3D coordinates, as V2000 or XYZ.")
-        else:
-            yield read_mol(io.StringIO(record))
+        try:
+            if "V3000" in record or record.splitlines()[1][20:22] == "2D":
+                yield ValueError("it is a 2D drawing or a V3000 record. Save it with 3D coordinates, as V2000 or XYZ.")
+            else:
+                yield read_mol(io.StringIO(record))
+        except (ValueError, KeyError, IndexError) as error:
+            yield _unreadable(error)
+
+
+def _unreadable(error: Exception) -> ValueError:
+    return ValueError(f"it cannot be read as a structure ({type(error).__name__}: {error!s:.100}).")
 
 
 def _from_smiles(smiles: str) -> Atoms | ValueError:

@@ -38,7 +38,10 @@ class Site:
     @property
     def delta(self) -> float:
         """By how many Å each atom was distorted; 0 for a structure as it came."""
-        return float(self.atoms.info.get("delta", 0.0))
+        try:
+            return float(self.atoms.info.get("delta", 0.0))
+        except (ValueError, TypeError):  # a user's own note, such as delta=0.5fs
+            return 0.0
 
     def to_json(self) -> dict[str, Any]:
         atoms = self.atoms

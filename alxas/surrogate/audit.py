@@ -1,9 +1,8 @@
 """The paper's appendix E: labels that a confident model, not trained on them, disagrees with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,9 @@ from alxas.dataset.labels import Label
 from alxas.dataset.splits import molecule_ids
 from alxas.progress import SILENT, Progress
 from alxas.surrogate.metrics import Comparison
-from alxas.surrogate.model import Model
+from alxas.surrogate.recipes import new_model
+
+_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -23,19 +24,19 @@ class Suspect:
 
 def suspects(
     labels: Sequence[Label],
-    untrained: Callable[[], Model[Any]],
+    recipe: str,
     rng: np.random.Generator,
-    folds: int = 4,
     factor: float = 4.0,
+    device: str | None = None,
     progress: Progress = SILENT,
 ) -> list[Suspect]:
-    """Labels whose error is `factor` times both their σ and the typical error, the worst first."""
+    """Of one absorber's labels, those off by `factor` times both their σ and the typical error, the worst first."""
     molecules = molecule_ids(labels)
-    fold_of = rng.permutation(molecules.max() + 1)[molecules] % folds
+    fold_of = rng.permutation(molecules.max() + 1)[molecules] % _FOLDS
     judged: list[Suspect] = []
-    with progress.bar("folds", folds) as advance:
-        for fold in range(folds):
-            model = untrained()
+    with progress.bar("folds", _FOLDS) as advance:
+        for fold in range(_FOLDS):
+            model = new_model(recipe, labels[0].site.absorber, device=device)
             model.fit(list(compress(labels, fold_of != fold)), rng, progress)
             if left_out := [label for label in compress(labels, fold_of == fold) if not model.refusal(label.site)]:
                 comparison = Comparison.of(model, left_out)

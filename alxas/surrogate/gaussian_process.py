@@ -54,11 +54,15 @@ class GaussianProcess(nn.Module):
 
     def deviation(self, inputs: Tensor) -> Tensor:
         """The posterior's standard deviation, in the units that `left_out` reports."""
-        explained = torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
         prior = (
             self.levels[:2].exp().square().sum() + self._noise + 1 + (inputs * self.slopes.exp()).square().sum(dim=1)
         )
-        return (prior - explained.square().sum(dim=0)).clamp(min=self._noise).sqrt().float()
+        return (prior - self._explained(inputs).square().sum(dim=0)).clamp(min=self._noise).sqrt().float()
+
+    def covariance(self, inputs: Tensor) -> Tensor:
+        """The posterior's, whose diagonal is the square of `deviation`."""
+        explained = self._explained(inputs)
+        return self._noisy_kernel(inputs) - explained.T @ explained
 
     def left_out(self, groups: Tensor) -> tuple[Tensor, Tensor]:
         """Each label's residual (n, outputs) and deviation (n,), had its whole group been left out. Exact."""
@@ -84,9 +88,14 @@ class GaussianProcess(nn.Module):
             factor = self._factor(self.inputs)
             return factor, torch.cholesky_solve(self.scores.double(), factor)
 
+    def _explained(self, inputs: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
+
     def _factor(self, inputs: Tensor) -> Tensor:
-        noise = self._noise * torch.eye(len(inputs), device=inputs.device)
-        return torch.linalg.cholesky_ex(self._kernel(inputs, inputs) + noise).L
+        return torch.linalg.cholesky_ex(self._noisy_kernel(inputs)).L
+
+    def _noisy_kernel(self, inputs: Tensor) -> Tensor:
+        return self._kernel(inputs, inputs) + self._noise * torch.eye(len(inputs), device=inputs.device)
 
     def _kernel(self, these: Tensor, those: Tensor) -> Tensor:
         these = these.double()

@@ -11,6 +11,7 @@ from alxas.dataset.labels import Label, spectra_on
 from alxas.errors import AlxasError
 from alxas.settings import suggest
 from alxas.structures.sites import geometry_key
+from alxas.surrogate.calibration import COVERAGE
 from alxas.surrogate.protocol import Prediction, Surrogate
 
 
@@ -127,5 +128,5 @@ def as_loss(name: str, values: np.ndarray) -> np.ndarray:
     """The metric turned so that lower is better."""
     base = base_metric(name)
     if base == "coverage":
-        return np.abs(values - 0.95)
+        return np.abs(values - COVERAGE)
     return -values if base.endswith(("cosine", "correlation")) else values

@@ -1,6 +1,5 @@
 """A model on disk: `model.json`, and the safetensors file that it names by digest."""
 
-import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -8,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import safetensors.torch
+import torch
 
 from alxas.dataset.labels import Theory
 from alxas.errors import AlxasError
-from alxas.files import SHIPPED, claim_folder, replacing, write_text
+from alxas.files import SHIPPED, claim_folder, digest, replacing, write_text
 from alxas.structures.sites import element
 from alxas.surrogate.calibration import Calibration
 from alxas.surrogate.model import Domain, Model
@@ -23,10 +23,11 @@ SHIPPED_ABSORBERS = ("C", "N", "O")
 _DESCRIPTION = "model.json"
 
 
-def claim_model_folder(folder: Path) -> None:
-    """Refuses a path that holds anything but a model which this version can read."""
+def claim_model_folder(folder: Path, absorber: str) -> None:
+    """Refuses a path that holds anything but a model for this absorber which this version can read."""
     if (folder / _DESCRIPTION).is_file():
-        _description(folder)
+        if (other := _description(folder).get("absorber")) != absorber:
+            raise AlxasError(f"{folder} holds a model for {other}. Choose another path, such as {folder}-{absorber}.")
     elif not any(folder.glob("weights-*.safetensors")):  # all that a first save leaves, if it is cut short
         claim_folder(folder, _DESCRIPTION, "an alxas model")
 
@@ -36,10 +37,10 @@ def save_model(model: Model[Any], folder: str | Path) -> None:
     folder, domain = Path(folder), model.domain
     if not model.can_be_saved:
         raise AlxasError("A model with a custom descriptor cannot be saved: model files hold no code.")
-    claim_model_folder(folder)
+    claim_model_folder(folder, model.absorber)
     tensors, values = model.state()
     weights = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
-    name = f"weights-{_digest(weights)}.safetensors"
+    name = f"weights-{digest([weights], 16)}.safetensors"
     description = {
         "alxas_model": FORMAT_VERSION,
         "recipe": model.recipe,
@@ -71,7 +72,7 @@ def load_model(source: str | Path = "scattering", absorber: str | None = None, d
         if absorber not in (None, description["absorber"]):
             raise AlxasError(f"{folder} is a model for {description['absorber']}, not for {absorber}.")
         weights = (folder / Path(description["weights"]).name).read_bytes()
-        if _digest(weights) not in description["weights"]:
+        if digest([weights], 16) not in description["weights"]:
             raise ValueError("its weights do not match their digest")
         model = new_model(description["recipe"], description["absorber"], description["settings"], device)
         model.trained_on = Domain(
@@ -84,6 +85,8 @@ def load_model(source: str | Path = "scattering", absorber: str | None = None, d
         model.calibration = Calibration(**description["calibration"])
         tensors = {name: tensor.to(model.device) for name, tensor in safetensors.torch.load(weights).items()}
         model.restore(tensors, description["values"])
+    except torch.OutOfMemoryError:
+        raise
     except (KeyError, ValueError, TypeError, RuntimeError, FileNotFoundError) as error:
         raise AlxasError(f"The model in {folder} is damaged ({error!s:.120}). It was left untouched.") from None
     return model
@@ -91,6 +94,8 @@ def load_model(source: str | Path = "scattering", absorber: str | None = None, d
 
 def _located(source: str | Path, absorber: str | None) -> Path:
     if source in SHIPPED_RECIPES:
+        if Path(source, _DESCRIPTION).exists():
+            raise AlxasError(f"`{source}` names both a shipped model and a folder here. For yours, write ./{source}.")
         if absorber not in SHIPPED_ABSORBERS:
             raise AlxasError(
                 f"Models are shipped for C, N and O, not for {absorber}. "
@@ -98,10 +103,10 @@ def _located(source: str | Path, absorber: str | None) -> Path:
             )
         return SHIPPED / str(source) / str(absorber)
     for folder in (
-        Path(source),
         Path(source, absorber or ""),
-        Path(source, "model"),
+        Path(source),
         Path(source, "model", absorber or ""),
+        Path(source, "model"),
     ):
         if (folder / _DESCRIPTION).is_file():
             return folder
@@ -119,7 +124,3 @@ def _description(folder: Path) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise AlxasError(f"{folder} has model format {version}, from a newer alxas. Upgrade alxas to open it.")
     return description
-
-
-def _digest(weights: bytes) -> str:
-    return hashlib.sha256(weights).hexdigest()[:16]

@@ -9,8 +9,8 @@ import numpy as np
 import orjson
 
 from alxas.errors import AlxasError
-from alxas.files import claim_file, open_binary, replacing, spreadsheet_text, written_behind
-from alxas.structures.read import OnBadFrame
+from alxas.files import claim_file, open_binary, replacing, spreadsheet_text, suffix_of, written_behind
+from alxas.structures.read import OnBadFrame, refuse
 from alxas.structures.sites import Site, by_structure, in_batches
 from alxas.structures.xyz import format_atoms, format_frame, format_numbers
 from alxas.surrogate.model import Model
@@ -20,7 +20,7 @@ _CSV_COLUMNS = b"energy_eV,mu,sigma\n"
 
 
 def predict_batches(
-    model: Model[Any], sites: Iterable[Site], on_refused: OnBadFrame
+    model: Model[Any], sites: Iterable[Site], on_refused: OnBadFrame = refuse
 ) -> Iterator[tuple[list[Site], Prediction]]:
     """Batches of whole structures with their prediction, in order and bounded memory. Takes sites from our readers."""
     for batch in in_batches(sites, 16 * model.sites_at_once):
@@ -81,9 +81,10 @@ class PredictionWriter:
 
 
 @contextmanager
-def prediction_file(path: Path, per_site: bool) -> Iterator[PredictionWriter]:
+def prediction_file(path: str | Path, per_site: bool = False) -> Iterator[PredictionWriter]:
     """The file appears only once it is whole."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    path = Path(path)
+    suffix = suffix_of(path)
     if suffix not in (".csv", ".extxyz", ".xyz"):
         raise AlxasError(f"{path}: predictions are written to a .csv or an .extxyz file.")
     claim_file(path, _CSV_COLUMNS if suffix == ".csv" else b"xanes_sigma=", "predictions")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -95,6 +95,14 @@ class Surrogate(Protocol):
 
     def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = ...) -> None:
         """Learns from all the labels so far. It may start from what it learned before."""
+
+
+@runtime_checkable
+class KnowsCovariance(Protocol):
+    """What a surrogate may add, for the default selector to use."""
+
+    def covariance(self, sites: Sequence[Site]) -> np.ndarray:
+        """(sites, sites) how its errors vary together, on a scale where a typical variance is near 1."""
 
 
 class Descriptor(Protocol):

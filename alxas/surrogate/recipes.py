@@ -6,6 +6,7 @@ from typing import Any, Literal
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
 from alxas.settings import suggest
+from alxas.structures.sites import is_periodic
 from alxas.surrogate.direct.model import Direct
 from alxas.surrogate.model import Model
 from alxas.surrogate.paper.model import Paper
@@ -22,11 +23,13 @@ def recipe_named(name: str) -> type[Model[Any]]:
     return RECIPES[name.lower()]
 
 
-def recipe_for(labels: Sequence[Label]) -> Recipe:
-    """`scattering` for small molecules with phase shifts, and otherwise `direct`."""
-    site = labels[0].site
-    small = len(site.atoms) <= MOST_SCATTERERS and not site.atoms.pbc.any()
-    return "scattering" if small and all(label.packed_curves for label in labels) else "direct"
+def recipe_for(labels: Sequence[Label], otherwise: Recipe = "direct") -> Recipe:
+    """`scattering` for small molecules with phase shifts."""
+    solvable = all(
+        label.packed_curves and len(label.site.atoms) <= MOST_SCATTERERS and not is_periodic(label.site.atoms)
+        for label in labels
+    )
+    return "scattering" if solvable else otherwise
 
 
 def new_model(

@@ -1,6 +1,7 @@
 """`--recipe ridge`: random Fourier features of a frozen descriptor, solved in closed form."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from alxas.dataset.splits import molecule_ids
 from alxas.errors import AlxasError
 from alxas.progress import Progress
 from alxas.settings import Settings
-from alxas.structures.sites import Site
+from alxas.structures.sites import Site, geometry_key
 from alxas.surrogate.batch import Batch
 from alxas.surrogate.descriptors import RADIUS, Acsf, Environment, Soap
 from alxas.surrogate.model import DifferentiableModel, HeldOut
@@ -29,7 +30,7 @@ class RidgeSettings(Settings):
     length_scale: float = Field(1.4, gt=0)
     """Of the kernel, in typical distances between two labels' descriptors."""
     l2_penalty: float | None = Field(None, gt=0)
-    """By default, the one with the least error on left-out molecules."""
+    """By default, the one with the least error on left-out molecules and geometries."""
     derivative_weight: float = Field(0.0, ge=0, le=1)
     """The loss is (1 − weight) × the squared error of μ + weight × that of dμ/dE, in 1/eV."""
 
@@ -122,26 +123,30 @@ class Ridge(DifferentiableModel[RidgeSettings]):
         sample = [labels[row] for row in rows]
         features, targets = self._rows(sample)
         features = features @ self._directions
-        together = torch.from_numpy(molecules[rows, None] == molecules[rows]).to(self.device)
+        geometries = np.array([geometry_key(label.site.atoms) for label in sample])
+        same_molecule, same_geometry = (
+            torch.from_numpy(names[:, None] == names).to(self.device) for names in (molecules[rows], geometries)
+        )
 
-        def solved(penalty: float) -> tuple[float, Tensor, Tensor, Tensor, float]:
-            weights = projection / (variances[:, None] + penalty / emphasis.clamp(min=1e-3)) @ modes.T
-            # Residuals had each label's whole molecule been left out. Exact for a derivative weight of 0.
-            leverage = (features / (variances + penalty)) @ features.T * together
-            inflation = torch.linalg.inv(torch.eye(len(rows)).to(leverage) * (1 + 1e-9) - leverage)
-            residuals = inflation @ (targets - features @ weights)
-            return (
-                float(residuals.abs().mean()),
-                weights,
-                residuals,
-                inflation.diagonal().abs().sqrt()[:, None],
-                penalty,
-            )
+        def weights_at(penalty: float) -> Tensor:
+            return projection / (variances[:, None] + penalty / emphasis.clamp(min=1e-3)) @ modes.T
 
-        penalties = [self.settings.l2_penalty] if self.settings.l2_penalty else PENALTIES
-        _, weights, residuals, deviations, penalty = min(map(solved, penalties), key=lambda result: result[0])
+        def left_out(penalty: float, *groupings: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+            """Residuals and deviations had each label's whole group been left out. Exact without the derivative."""
+            leverage = (features / (variances + penalty)) @ features.T
+            residuals = targets - features @ weights_at(penalty)
+            for together in groupings:
+                inflation = torch.linalg.inv(torch.eye(len(rows)).to(leverage) * (1 + 1e-9) - leverage * together)
+                yield inflation @ residuals, inflation.diagonal().abs().sqrt()[:, None]
+
+        def error(penalty: float) -> float:
+            """On new molecules and on new geometries of known ones alike: a loop meets both."""
+            return math.prod(float(one.abs().mean()) for one, _ in left_out(penalty, same_molecule, same_geometry))
+
+        penalty = self.settings.l2_penalty or min(PENALTIES, key=error)
+        ((residuals, deviations),) = left_out(penalty, same_molecule)
         noise = (residuals / deviations).square().mean(dim=0).sqrt() + 1e-9
-        self.tensors["weights"] = (self._directions @ weights).float()
+        self.tensors["weights"] = (self._directions @ weights_at(penalty)).float()
         self.tensors["whitening"] = (self._directions / (variances + penalty).sqrt()).float()
         self.tensors["noise"] = noise.float()
         return HeldOut(

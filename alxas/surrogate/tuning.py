@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from alxas.files import claim_folder, write_text
 from alxas.progress import SILENT, Progress
 from alxas.surrogate.metrics import Comparison, as_loss, base_metric, scores_by_species
 from alxas.surrogate.model import Dispatch, Model, each_result
-from alxas.surrogate.model_files import save_model
+from alxas.surrogate.model_files import claim_model_folder, save_model
 from alxas.surrogate.recipes import new_model, recipe_named
 
 Space = Mapping[str, Sequence[Any]]
@@ -37,7 +37,8 @@ _TRIALS = "trials.csv"
 class Search:
     recipe: str
     absorbers: Sequence[str]
-    space: Space
+    space: Space = field(default_factory=dict)
+    """Values to try for each setting, on top of the recipe's default space."""
     metrics: Sequence[str] = ("mae", "derivative_mae", "log_error", "coverage")
     selection: Sequence[str] = ("mae", "derivative_mae")
     trials: int | None = None
@@ -45,13 +46,26 @@ class Search:
     seed: int = 0
     device: str | None = None
 
+    @property
+    def whole_space(self) -> Space:
+        return {**DEFAULT_SPACES[recipe_named(self.recipe).recipe], **self.space}
+
 
 def tune(
-    search: Search, labels: Sequence[Label], folder: Path, dispatch: Dispatch | None = None, progress: Progress = SILENT
+    search: Search,
+    labels: Sequence[Label],
+    folder: str | Path,
+    dispatch: Dispatch | None = None,
+    progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """Writes every trial, `best.json` and the best model to the folder, and returns the best trial."""
+    folder = Path(folder)
     names = list(dict.fromkeys(map(base_metric, [*search.metrics, *search.selection])))
     claim_folder(folder, _TRIALS, "the results of `alxas tune`")
+    several = len(search.absorbers) > 1
+    homes = {absorber: folder / "model" / (absorber if several else "") for absorber in search.absorbers}
+    for absorber, home in homes.items():
+        claim_model_folder(home, absorber)
     rng = np.random.default_rng(search.seed)
     families = _families(search, rng)
     train, valid = split(labels, 0.2, rng)
@@ -72,7 +86,7 @@ def tune(
             advance(len(family))
     row = rows[best_of(losses)]
     for model in front[row["trial"]]:
-        save_model(model, folder / "model" / (model.absorber if len(search.absorbers) > 1 else ""))
+        save_model(model, homes[model.absorber])
     best = {
         "trial": row["trial"],
         "recipe": search.recipe,
@@ -130,10 +144,10 @@ def _on_cpu(model: Model[Any]) -> Model[Any]:
 
 
 def _families(search: Search, rng: np.random.Generator) -> list[list[dict[str, Any]]]:
-    kind = recipe_named(search.recipe)
-    if not 0 < (size := np.prod([len(values) for values in search.space.values()], dtype=float)) <= MOST_TRIALS:
+    kind, space = recipe_named(search.recipe), search.whole_space
+    if not 0 < (size := np.prod([len(values) for values in space.values()], dtype=float)) <= MOST_TRIALS:
         raise AlxasError(f"The search space has {size:,.0f} points. It needs between 1 and {MOST_TRIALS:,}.")
-    grid = [dict(zip(search.space, values, strict=True)) for values in itertools.product(*search.space.values())]
+    grid = [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
     families: dict[str, list[dict[str, Any]]] = {}
     for row in np.sort(rng.permutation(len(grid))[: search.trials]):
         settings = kind.settings_type.checked(grid[row], f"{kind.recipe} settings").model_dump(exclude_unset=True)

@@ -1,5 +1,6 @@
 """The regression from features to curves, and the members that stand for its error."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -19,6 +20,10 @@ class Inputs:
     @property
     def of_absorber(self) -> Tensor:
         return torch.cat([self.local[:, 0], self.whole], dim=1)
+
+    @staticmethod
+    def joined(parts: Iterable["Inputs"]) -> "Inputs":
+        return Inputs(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __getitem__(self, rows: int) -> "Inputs":
         return Inputs(self.local[rows], self.whole[rows], self.numbers[rows])
@@ -94,6 +99,15 @@ class Members(nn.Module):
             if str(block) in self.processes and (rows := numbers > 0).any():
                 deviations[rows, block] = self._process(block).deviation(features[rows])
         return deviations
+
+    def covariance(self, inputs: Inputs) -> Tensor:
+        """(B, B), the mean over the blocks, each scaled to a median variance of 1."""
+        total = inputs.whole.new_zeros(len(inputs.whole), len(inputs.whole), dtype=torch.float64)
+        for block, (features, numbers) in enumerate(self._views(inputs)):
+            if str(block) in self.processes and len(rows := torch.where(numbers > 0)[0]):
+                covariance = self._process(block).covariance(features[rows])
+                total[rows[:, None], rows] += covariance / covariance.diagonal().median()
+        return total / self.blocks
 
     def errors(self, block: int) -> Tensor:
         """(members, outputs) per unit of deviation."""

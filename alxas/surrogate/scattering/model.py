@@ -86,6 +86,14 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             parts = across_cores(lambda rows: self._members(sites[rows])[1], self._shares(len(sites)), self.device)
             return torch.cat(list(parts)).transpose(0, 1)
 
+    def covariance(self, sites: Sequence[Site]) -> np.ndarray:
+        def described(rows: slice) -> Inputs:
+            return self._describe(self.batch(sites[rows]))[1]
+
+        with torch.no_grad():
+            inputs = Inputs.joined(across_cores(described, self._shares(len(sites)), self.device))
+            return self.members.covariance(inputs).cpu().numpy()
+
     def _members(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
         batch = self.batch(sites)
         potentials, inputs = self._describe(batch)
@@ -169,7 +177,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         if sum(label.site.absorber == self.absorber for label in usable) < 2:
             raise AlxasError(
                 "The scattering recipe learns from FEFF's phase shifts at a K edge, and these labels hold none. "
-                "Use --recipe direct, or make labels with `alxas label`."
+                "Use the direct recipe, or make labels with `alxas label`."
             )
         if len(usable) > MOST_LABELS:
             older = np.sort(rng.permutation(len(usable) - MOST_LABELS // 2)[: MOST_LABELS // 2])
