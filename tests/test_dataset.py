@@ -113,3 +113,14 @@ def test_unnamed_labels_of_one_geometry_count_as_one_molecule(tmp_path):
     frames = [format_frame(site.atoms, {"absorber_index": row} | spectrum) for site in waters(12) for row in (1, 2)]
     (tmp_path / "a.extxyz").write_bytes(b"".join(frames))
     assert len({label.site.name for label in alxas.read_labels(tmp_path / "a.extxyz")}) == 12
+
+
+def test_retraining_learns_from_every_molecule_and_holds_out_nothing_seen_before():
+    labels = list(map(stand_in_label, waters(120)))
+    for row, label in enumerate(labels):
+        label.site.atoms.info["name"] = f"molecule {row % 20}"
+    before, _ = lasting_split(labels[:60], 0.2)
+    train, valid = lasting_split(labels, 0.2, retraining=True)
+    assert len({label.site.name for label in before}) < len({label.site.name for label in train}) == 20
+    assert valid
+    assert not set(valid) & set(before)

@@ -159,7 +159,7 @@ def test_ridge_updates_equal_the_closed_form_with_a_derivative_weight():
 def test_the_audit_finds_a_planted_label():
     labels = [stand_in_label(site) for site in waters(80, 0.03)]
     labels[7] = replace(labels[7], mu=labels[7].mu + 0.3)
-    found = suspects(labels, lambda: alxas.new_model("ridge", "O", {"features": 128}), np.random.default_rng(0))
+    found = suspects(labels, "ridge", np.random.default_rng(0))
     assert found[0].label is labels[7]
     assert len(found) < 4
 
@@ -169,3 +169,12 @@ def test_members_train_on_parsl_workers(workers):
     model.dispatch = workers.train
     model.fit([stand_in_label(site) for site in waters(60)], np.random.default_rng(0))
     assert alxas.Comparison.of(model, [stand_in_label(alxas.Site(molecule("H2O"), 0))]).errors[0] < 0.05
+
+
+def test_the_shipped_direct_model_takes_a_new_element_without_forgetting(library):
+    model, test = alxas.load_model("direct", "O"), alxas.shipped_labels("test", "O")
+    before = alxas.Comparison.of(model, test).errors.mean()
+    chlorine = replace(library[0], site=alxas.Site(molecule("HOCl"), 0), energy=model.energy, mu=np.ones(200))
+    model.fit([*library, chlorine], np.random.default_rng(0))
+    assert model.refusal(chlorine.site) is None
+    assert alxas.Comparison.of(model, test).errors.mean() < 1.15 * before

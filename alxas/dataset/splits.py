@@ -36,12 +36,22 @@ def split(labels: Sequence[Label], share: float, rng: np.random.Generator) -> tu
     return list(compress(labels, ~mask)), list(compress(labels, mask))
 
 
-def lasting_split(labels: Sequence[Label], share: float) -> tuple[list[Label], list[Label]]:
-    """A split by a digest of each molecule's name, so that what one fit trained on, the next does not hold out."""
-    draws = (
-        np.array([int.from_bytes(blake2b(name.encode(), digest_size=4).digest()) for name in _molecules(labels)])
-        / 2**32
-    )
+def lasting_split(labels: Sequence[Label], share: float, retraining: bool = False) -> tuple[list[Label], list[Label]]:
+    """A split by a digest of each molecule's name, so that what one fit trained on, the next does not hold out.
+
+    A loop must not spend its labels on a molecule that is never learned. So in `retraining`, each held-out molecule
+    keeps only one of its geometries back.
+    """
+    molecules = _molecules(labels)
+    draws = np.array([_draw(name) for name in molecules])
     ranked = np.unique(draws)
     mask = draws <= np.clip(share, ranked[0], ranked[(len(ranked) - 1) // 2])
+    first: dict[str, str] = {}
+    for row in np.flatnonzero(mask) if retraining else ():
+        geometry = geometry_key(labels[row].site.atoms)
+        mask[row] = first.setdefault(molecules[row], geometry) == geometry
     return list(compress(labels, ~mask)), list(compress(labels, mask))
+
+
+def _draw(name: str) -> float:
+    return int.from_bytes(blake2b(name.encode(), digest_size=4).digest()) / 2**32

@@ -31,7 +31,7 @@ class Calibration:
         sigma = np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu))
         if self.tilt:
             means, scales, weights = np.array(self.tilt, np.float32)
-            sigma *= _factor(((_signs(mu, hints) - means) / scales).clip(-3, 3) @ weights)
+            sigma *= _factor(((_signs(mu, hints)[:, : len(means)] - means) / scales).clip(-3, 3) @ weights)
         return np.asarray(sigma)
 
 

@@ -73,6 +73,8 @@ class Model(ABC, Generic[RecipeSettings]):
     recipe: ClassVar[str]
     settings_type: ClassVar[type[Any]]
     learns_from_all_absorbers: ClassVar[bool] = False
+    takes_new_elements: ClassVar[bool] = False
+    """Whether a trained model can go on to learn another element, or has to start again."""
     cheap_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that can be changed on a trained model, whose next fit then reuses nearly all its work."""
     sites_at_once: ClassVar[int] = 256
@@ -140,12 +142,13 @@ class Model(ABC, Generic[RecipeSettings]):
         labels = labels if self.learns_from_all_absorbers else own
         elements = frozenset().union(*(label.site.atoms.numbers.tolist() for label in labels))
         before = self.trained_on
-        warm = before is not None and before.theory == own[0].theory and elements <= before.elements
+        warm = before is not None and before.theory == own[0].theory
+        if before and warm:
+            warm = self.takes_new_elements or elements <= before.elements
+            elements |= before.elements if warm else frozenset()
         energy = before.energy if before and warm else grid_for(self.absorber, [label.energy for label in own])
         periodic = frozenset(is_periodic(label.site.atoms) for label in labels)
-        self.trained_on = Domain(
-            own[0].theory, energy, before.elements if before and warm else elements, periodic, len(own)
-        )
+        self.trained_on = Domain(own[0].theory, energy, elements, periodic, len(own))
         try:
             if held_out := self._fit(labels, warm, rng, progress):
                 self._calibrate(held_out)

@@ -43,7 +43,7 @@ class Paper(Model[PaperSettings]):
         settings = self.settings
         if not warm:
             vars(self).pop("descriptor", None)
-        train, valid = lasting_split(labels, 0.1)
+        train, valid = lasting_split(labels, 0.1, warm)
         data = tuple(
             torch.from_numpy(array) for part in (train, valid)
             for array in (self.descriptor([label.site for label in part]), spectra_on(part, self.energy))

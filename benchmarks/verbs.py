@@ -1,0 +1,127 @@
+"""Every verb beside its library call, on a usual input and on ten times that. python benchmarks/verbs.py [VERB...]
+
+The command runs in a new process, and the call in this one, so the difference between them is start-up.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+
+import alxas
+from alxas.structures.xyz import format_frame
+from alxas.surrogate.distillation import variations
+
+RNG = np.random.default_rng(0)
+LABELS = alxas.shipped_labels(absorber="O")
+
+
+def write_structures(count: int) -> None:
+    molecules = [label.site.atoms for label in alxas.shipped_labels("test", "O")[-40:]]
+    frames = [format_frame(alxas.distort(atoms, 0.02, RNG), {}) for atoms in islice(cycle(molecules), count)]
+    Path("in.xyz").write_bytes(b"".join(frames))
+
+
+def write_labels(count: int) -> None:
+    """Beyond the shipped labels, copies that are moved too little to matter."""
+    copies = (
+        replace(label, site=alxas.Site(alxas.distort(label.site.atoms, 1e-4, RNG), label.site.index))
+        for label in islice(cycle(LABELS[::-1]), count)
+    )
+    with alxas.Store("in.sqlite") as store:
+        store.add(copies)
+        alxas.write_labels(store.labels(), "in.extxyz")
+
+
+def predict(model: str) -> None:
+    with alxas.prediction_file("own.csv") as file:
+        for batch in alxas.predict_batches(alxas.load_model(model, "O"), alxas.read_sites("in.xyz", absorber="O")):
+            file.write(*batch)
+
+
+def label() -> None:
+    with (
+        alxas.Workers() as workers,
+        alxas.Store("own.sqlite") as store,
+        alxas.Labeller(alxas.Feff(workers), store) as labeller,
+    ):
+        labeller.label(alxas.read_sites("in.xyz", absorber="O"))
+
+
+def import_() -> None:
+    with alxas.Store("own.sqlite") as store:
+        store.add(alxas.read_labels("in.extxyz"))
+
+
+def info() -> None:
+    with alxas.Store("in.sqlite", read_only=True) as store:
+        store.contents()
+
+
+def stored() -> list:
+    return alxas.read_labels("in.sqlite")
+
+
+def train(recipe: str) -> None:
+    model = alxas.new_model(recipe, "O")
+    model.fit(stored(), RNG)
+    alxas.save_model(model, "own")
+
+
+def distil() -> None:
+    sites = variations(alxas.read_structures("in.xyz"), "O", 20, 0.1, RNG)
+    student = alxas.new_model("direct", "O")
+    alxas.distil(student, list(alxas.lessons(alxas.load_model("scattering", "O"), sites)), [], RNG)
+    alxas.save_model(student, "own")
+
+
+CASES = [
+    ("predict in.xyz --absorber O", 1, lambda: predict("scattering")),
+    ("predict in.xyz --absorber O", 30, lambda: predict("scattering")),
+    ("predict in.xyz --absorber O --model direct", 10_000, lambda: predict("direct")),
+    ("label in.xyz --absorber O --dataset out.sqlite", 1, label),
+    ("distil in.xyz --absorber O --copies 20 -o out", 2, distil),
+    ("data import in.extxyz --dataset out.sqlite", 2000, import_),
+    ("data export in.sqlite -o out.extxyz", 2000, lambda: alxas.write_labels(stored(), "own.extxyz")),
+    ("data info in.sqlite", 2000, info),
+    ("data audit in.sqlite --absorber O", 40, lambda: alxas.suspects(stored(), "scattering", RNG)),
+    ("train in.sqlite --absorber O --recipe scattering -o out", 300, lambda: train("scattering")),
+    ("train in.sqlite --absorber O --recipe direct -o out", 300, lambda: train("direct")),
+    ("train in.sqlite --absorber O --recipe ridge -o out", 2000, lambda: train("ridge")),
+    ("evaluate in.sqlite --absorber O", 40, lambda: alxas.evaluate([alxas.load_model("scattering", "O")], stored())),
+    ("tune in.sqlite --absorber O -o out", 400, lambda: alxas.tune(alxas.Search("ridge", ["O"]), stored(), "own")),
+]
+
+
+def timed(command: str, call) -> str:
+    start = time.perf_counter()
+    # A launcher of its own, or the child's peak memory would start from this process's.
+    peak = subprocess.run(
+        [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "alxas", *command.split()],
+        check=True, capture_output=True, text=True,
+    ).stdout.split()[-1]  # fmt: skip
+    middle = time.perf_counter()
+    call()
+    return f"{middle - start:7.1f} s {time.perf_counter() - middle:7.2f} s {int(peak) / 1e6:6.2f} GB"
+
+
+_LAUNCHER = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+if __name__ == "__main__":
+    for name in alxas.__all__:
+        getattr(alxas, name)
+    print(f"{'':58}{'size':>7}{'command':>10}{'library':>10}{'memory':>10}")
+    for command, usual, call in CASES:
+        for count in (usual, 10 * usual) if not sys.argv[1:] or set(sys.argv[1:]) & set(command.split()) else ():
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                (write_structures if "in.xyz" in command else write_labels)(count)
+                print(f"{command:58}{count:7} {timed(command, call)}", flush=True)
