@@ -47,7 +47,7 @@ def lasting_split(labels: Sequence[Label], share: float, retraining: bool = Fals
     ranked = np.unique(draws)
     mask = draws <= np.clip(share, ranked[0], ranked[(len(ranked) - 1) // 2])
     first: dict[str, str] = {}
-    for row in np.flatnonzero(mask) if retraining else ():
+    for row in np.flatnonzero(mask).tolist() if retraining else ():
         geometry = geometry_key(labels[row].site.atoms)
         mask[row] = first.setdefault(molecules[row], geometry) == geometry
     return list(compress(labels, ~mask)), list(compress(labels, mask))
