@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Self
 
 from rich import progress as bars
 from rich.console import Console
@@ -11,16 +13,23 @@ from rich.markup import escape
 
 @dataclass(frozen=True)
 class Progress:
+    """Shows itself while it has a bar. A `with` block clears it away whatever happens."""
+
     display: bars.Progress | None = None
 
     @classmethod
-    @contextmanager
-    def on_terminal(cls) -> Iterator["Progress"]:
+    def on_terminal(cls) -> Self:
         console = Console(stderr=True, highlight=False)
         columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()
-        live = console.is_terminal or console.is_jupyter
-        with bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not live) as shown:
-            yield cls(shown)
+        live = bool(find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
+        return cls(bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not live))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.display is not None and self.display.live.is_started:
+            self.display.stop()
 
     @contextmanager
     def bar(self, description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
@@ -29,10 +38,13 @@ class Progress:
             yield lambda _: None
             return
         task = display.add_task(escape(description), total=total)
+        display.start()
         try:
             yield lambda steps: display.advance(task, steps) if task in display.task_ids else None
         finally:
             display.remove_task(task)
+            if not display.tasks:
+                self.__exit__()
 
     def note(self, text: str) -> None:
         if self.display is not None:

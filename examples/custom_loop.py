@@ -16,11 +16,11 @@ def select(candidates, count, rng):
     return np.argsort(-candidates.sigma)[:count]
 
 
-with alxas.Workers() as workers, alxas.RunFolder("runs/custom") as folder, alxas.Progress.on_terminal() as progress:
+with alxas.Workers() as workers, alxas.RunFolder("runs/custom") as folder:
     loop = alxas.Loop(
         alxas.load_model("scattering", "O"), alxas.Feff(workers), propose, folder,
         alxas.LoopSettings(threshold=0.01, budget=6, batch=6),
-        known=alxas.shipped_labels(), selector=select, progress=progress,
+        known=alxas.shipped_labels(), selector=select, progress=alxas.Progress.on_terminal(),
     )  # fmt: skip
     history = loop.run()
 

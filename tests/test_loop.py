@@ -8,6 +8,7 @@ from conftest import GRID, StandIn, stand_in_label, stand_in_spectrum, waters
 import alxas
 from alxas.loop.proposers import Reservoir
 from alxas.loop.selection import SELECTORS
+from alxas.loop.status import status
 
 
 def run(folder, oracle, model=None, pool=None, **settings):
@@ -128,3 +129,19 @@ def test_an_oracles_broken_spectrum_is_no_label(tmp_path):
 
     loop = run(tmp_path, oracle := StandIn(careless), threshold=0, budget=40)
     assert len(loop.labels) == sum(key[0] not in "01" for key in oracle.asked) < 40
+
+
+def test_a_loop_as_a_notebook_runs_it(tmp_path, capsys):
+    def short_bonds(candidates, count, rng):
+        return np.array([site.atoms.get_distance(0, 1) < 0.97 for site in candidates.sites])
+
+    model, settings = alxas.new_model("ridge", "O", {"features": 64}), alxas.LoopSettings(budget=8)
+    with alxas.RunFolder(tmp_path) as folder:
+        options = {"selector": short_bonds, "progress": alxas.Progress.on_terminal()}
+        loop = alxas.Loop(model, StandIn(), alxas.Pool(waters(50)), folder, settings, **options)
+        assert len(repr(loop.run())) < 500
+    assert max(label.site.atoms.get_distance(0, 1) for label in loop.labels) < 0.97
+    assert "the budget was spent" in capsys.readouterr().err
+    assert status(tmp_path)["state"] == "finished"
+    with pytest.raises(alxas.AlxasError, match="was closed"):
+        loop.run()

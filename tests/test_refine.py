@@ -9,11 +9,12 @@ from scipy.ndimage import gaussian_filter1d
 
 import alxas
 from alxas.refine import monte_carlo
-from alxas.refine.fit import Fit
+from alxas.refine.fit import Fit, Instrument
 from alxas.refine.frame import Frame
 from alxas.refine.freedom import moves_for
 from alxas.refine.posterior import Posterior
 from alxas.refine.restraints import Restraints
+from alxas.refine.result import MOST_UNEXPLAINED, WORST_R_FACTOR
 
 QUICK = ["refine.chains=6", "refine.steps=15", "refine.final_steps=45", "loop.budget=4", "loop.batch=4"]
 
@@ -173,3 +174,12 @@ def test_a_spectrum_that_the_theory_cannot_fit_gives_no_finding(cli, case, tmp_p
     assert "geometry" not in summary
     assert "does not describe" in output
     assert "±" not in (tmp_path / "run/report.html").read_text()
+
+
+def test_a_small_r_factor_does_not_excuse_missing_the_fine_structure():
+    energy = np.linspace(7100, 7250, 300)
+    step = 0.5 + np.arctan(energy - 7112) / np.pi
+    truth, other = (step * (1 + 0.08 * np.sin(energy / period)) for period in (4, 7))
+    fit = Fit(energy, truth, 1e-3, energy, 7112.0, Instrument(0.0))
+    assert fit.r_factor(other) < WORST_R_FACTOR
+    assert fit.unexplained(truth) < 0.1 < MOST_UNEXPLAINED < fit.unexplained(other)

@@ -111,7 +111,7 @@ class DistortionExperiment:
             "tested on 50 distortions per molecule and δ, and not retrained. Here the model started from "
             f"{len(context.known):,} labels, and is tested on {self.settings.samples} per molecule and δ."
         )
-        shown = [Table(table="by_delta", caption="The numbers of the figure.")]
+        shown = [Table(table="by_delta", caption="Means over the test sites at each δ.")]
         report.sections.append(
             Section(title="Error and σ against δ", text=[comparison], figures=[by_delta], tables=shown)
         )

@@ -10,7 +10,7 @@ from ase import Atoms
 
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.schema import Campaign
-from alxas.campaign.sections import ENERGY, MU, add_costs
+from alxas.campaign.sections import ENERGY, MU, add_costs, described
 from alxas.errors import AlxasError
 from alxas.files import digest, write_text
 from alxas.progress import Progress
@@ -81,10 +81,11 @@ class RefineExperiment:
     def _outcome(self, result: Refinement) -> Outcome:
         table = result.findings
         found = table[(table["status"] == "determined") & table["at_absorber"] & (table["unit"] == "Å")]
+        found = found.round(5).drop_duplicates(["refined", "sigma"])
         if not result.fit_ok:
             answer = (
-                f"The theory does not describe this spectrum: {'; '.join(result.objections)}. No bond length from "
-                "this run is a finding."
+                f"The theory does not describe this spectrum with this structure: "
+                f"{'; '.join(result.objections)}. No bond length from this run is a finding."
             )
         elif found.empty:
             answer = "FEFF fits the spectrum, but the spectrum determines none of the absorber's distances."
@@ -93,7 +94,7 @@ class RefineExperiment:
                 f"{row.quantity} = {row.refined:.3f} ± {row.sigma:.3f} Å" for row in found.head(6).itertuples()
             )
             answer = f"FEFF fits the spectrum. It determines, with 1σ: {lengths}."
-        report = Report(title=f"Refinement of {name_of(result.structure)}", answer=answer, warning=not result.fit_ok)
+        report = Report(title=f"Refinement of {described(result.structure)}", answer=answer, warning=not result.fit_ok)
         summary = {
             "fit_ok": result.fit_ok,
             "objections": result.objections,
@@ -123,10 +124,13 @@ class RefineExperiment:
             title="Distances and angles",
             text=[
                 "A quantity is determined when the spectrum has at least halved its prior uncertainty. The others "
-                "mostly reflect the start."
+                "mostly reflect the start. A distance's σ includes up to 1% for errors of the theory that mimic a "
+                "stretch; other errors that a change of geometry can mimic are not in it."
             ],
             tables=[Table(table="geometry", caption="σ is one standard deviation. Atoms count from 0.")],
         )
+        if len(samples) > 1 and np.corrcoef(list(samples.values())).min() > 0.999:  # one coordinate moves them all
+            samples = dict(islice(samples.items(), 1))
         if samples:
             outcome.tables["distributions"] = pd.DataFrame(samples)
             section.figures.append(
@@ -150,6 +154,7 @@ def _edge_summary(edge: EdgeResult) -> dict[str, Any]:
         "taken": edge.measurement.spectrum.taken,
         "r_before": edge.r_before,
         "r_after": edge.r_after,
+        "fine_structure_missed": None if edge.fit.difference else edge.unexplained,
         "shift_eV": instrument.shift,
         "gaussian_fwhm_eV": instrument.gaussian,
         "lorentzian_fwhm_eV": instrument.lorentzian,
@@ -177,11 +182,12 @@ def _fit_section(outcome: Outcome, edge: EdgeResult, name: str) -> Section:
     )
     text = (
         f"From {Path(edge.measurement.source).name} we took {edge.measurement.spectrum.taken}, and normalised it. "
-        f"FEFF's spectrum is shifted by {instrument.shift:+.2f} eV (its edge by {instrument.onset:+.2f} eV more), "
-        f"broadened by {instrument.gaussian:.2f} eV (Gaussian, gaining {instrument.damping:.1f} eV over 50 eV) and "
-        f"{instrument.lorentzian:.2f} eV (Lorentzian), scaled by {edge.scale:.3f}, and given a linear background. The "
-        f"residual is {edge.residual_over_noise:.1f} times the noise; what exceeds the noise counts as the theory's "
-        "error, and widens the error bars."
+        f"FEFF's spectrum is shifted by {instrument.shift:+.1f} eV, which takes up the scan's calibration too, and its "
+        f"edge by {instrument.onset:+.1f} eV more. It is scaled by {edge.scale:.3f} and given a linear background. Its "
+        f"broadening, as full widths, is a Lorentzian of {instrument.lorentzian:.1f} eV and a Gaussian that grows from "
+        f"{instrument.gaussian:.1f} eV at the edge to {np.hypot(instrument.gaussian, instrument.damping):.1f} eV "
+        f"at 50 eV above it. The residual is {edge.residual_over_noise:.1f} times the noise; the excess counts as the "
+        "theory's error, and widens the error bars."
     )
     curves = [
         Curve(column="measured", label="measured", style="points"),
@@ -190,7 +196,7 @@ def _fit_section(outcome: Outcome, edge: EdgeResult, name: str) -> Section:
     ]
     residual = [
         Curve(column="residual", label="measured − FEFF"),
-        Curve(column="zero", label="noise, 2σ", band="noise", style="reference"),
+        Curve(column="zero", label="zero ± twice the noise", band="noise", style="reference"),
     ]
     axes: dict[str, Any] = {"table": name, "x": "energy_eV", "x_label": ENERGY}
     figures = [

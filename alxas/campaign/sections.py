@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ase import Atoms
 
 from alxas.campaign.context import Context, Outcome
 from alxas.dataset.labels import Theory
 from alxas.loop.history import STOP_REASONS, History
 from alxas.report.content import Curve, Figure, Section, Table
+from alxas.structures.sites import name_of
 from alxas.surrogate.metrics import METRICS, Comparison
 
 ENERGY, MU = "energy (eV)", "μ (normalised)"
 _MOST_POINTS = 20_000
+
+
+def described(atoms: Atoms) -> str:
+    name, formula = name_of(atoms), atoms.get_chemical_formula()
+    return formula if name.lower() in formula.lower() else f"{name} ({formula})"
 
 
 def add_waterfall(outcome: Outcome, name: str, comparison: Comparison, titles: Sequence[str], caption: str) -> Figure:
@@ -31,7 +38,7 @@ def add_waterfall(outcome: Outcome, name: str, comparison: Comparison, titles: S
     )
     curves = [
         Curve(column="feff", label="FEFF", style="reference"),
-        Curve(column="predicted", label="model ± 2σ", band="sigma"),
+        Curve(column="predicted", label="model ± 2σ", band="sigma", colour=0),
     ]
     return Figure(
         kind="waterfall",
@@ -116,7 +123,10 @@ def add_costs(
     if history and history.rounds:
         outcome.tables["rounds"] = pd.DataFrame([one.model_dump() for one in history.rounds])
         section.tables.append(
-            Table(table="rounds", caption="Sites proposed, over the threshold, and sent to FEFF in each round.")
+            Table(
+                table="rounds",
+                caption="Sites proposed, over the threshold, and sent to FEFF, in each round that sent any.",
+            )
         )
     if failures:
         outcome.tables["failed_sites"] = pd.DataFrame(

@@ -1,5 +1,7 @@
 """The thermal average over a trajectory, with an error bar that allows for frames erring together."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -67,12 +69,16 @@ class TrajectoryExperiment:
         write_text(context.folder.path / "average.csv", table.to_csv(index=False, float_format="%.7g"))
         sigma = table["sigma"].mean()
         sampling = table["sampling_sigma"].mean()
+        files = ", ".join(Path(source).name for source in self.pool.sources[:3]) + " and more" * (
+            len(self.pool.sources) > 3
+        )
         report = Report(
             title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of "
-            f"{average.frames:,} frames",
+            f"{self.like.atoms.get_chemical_formula()}",
             answer=(
-                f"The average in average.csv should match the average of FEFF over all {average.frames:,} frames with "
-                f"a mean σ of {sigma:.4f}. The trajectory's finite length adds a sampling error of {sampling:.4f}."
+                f"average.csv holds the average over the {average.frames:,} frames of {files}. Its mean σ against "
+                f"running FEFF on them all is {sigma:.4f}, where μ itself averages {table['mu'].mean():.2f}. The "
+                f"trajectory's finite length adds a sampling error of {sampling:.4f}."
             ),
             headlines={"frames": f"{average.frames:,}", "σ of the average": f"{sigma:.4f}"},
         )
@@ -90,8 +96,9 @@ class TrajectoryExperiment:
                 x="energy_eV",
                 x_label=ENERGY,
                 y_label=MU,
-                caption="The thermal average, with the model's 2σ.",
-                curves=[Curve(column="mu", label="average", band="sigma")],
+                caption="The thermal average. The band is twice the standard deviation of single frames; the average's "
+                "own errors are in the next figure.",
+                curves=[Curve(column="mu", label="average", band="frame_spread")],
             ),
             Figure(
                 table="average",

@@ -128,6 +128,8 @@ class Store:
         try:
             with self._lock:
                 yield
+        except sqlite3.ProgrammingError:
+            raise AlxasError(f"{self.path} was closed when its `with` block ended. Open it again.") from None
         except sqlite3.OperationalError as error:
             cure = "Check the free space and permissions, then run the command again; what it held is intact."
             raise AlxasError(f"{self.path} cannot be used: {error}. {cure}") from None

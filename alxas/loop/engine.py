@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from alxas.dataset.labels import Failure, Label
 from alxas.errors import AlxasError
-from alxas.loop.history import Choice, History, Round, Stop
+from alxas.loop.history import STOP_REASONS, Choice, History, Round, Stop
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import HISTORY, MODEL, RunFolder
 from alxas.loop.selection import SELECTORS, Candidates, Selector, given_first
@@ -84,15 +84,16 @@ class Loop:
         history, settings = self.history, self.settings
         with (
             Labeller(self.oracle, self.folder.store) as self._labeller,
-            self.progress.bar("rounds", settings.rounds) as advance,
-            self.progress.bar("FEFF", settings.budget) as self._labeller.on_finished,
+            self.progress.bar("budget spent", settings.budget) as advance,
         ):
             history.stop = None
+            if history.choices:
+                self.progress.note(f"Resuming after round {len(history.rounds)}.")
             self._resume()
-            advance(len(history.rounds))
-            self._labeller.on_finished(len(self.labels))
+            advance(history.spent)
+            self._labeller.on_answered = advance
             # After a closing audit, only a look at the candidates tells whether a limit is what stopped the run.
-            while (stop := (None if history.was_audited else self._limit()) or self._round(advance)) is None:
+            while (stop := (None if history.was_audited else self._limit()) or self._round()) is None:
                 pass
             self._labeller.wait()
             # After a closing audit the model stays the one that was audited.
@@ -102,6 +103,7 @@ class Loop:
         history.stop = stop
         history.workers_busy = self._labeller.busy_share or history.workers_busy
         self._save()
+        self.progress.note(f"The loop stopped, because {STOP_REASONS[stop]}.")
         return history
 
     @property
@@ -128,7 +130,7 @@ class Loop:
         if not history.was_audited or self._learned != history.learned:
             self._learn()
 
-    def _round(self, advance: Callable[[float], None]) -> Stop | None:
+    def _round(self) -> Stop | None:
         history = self.history
         settings = self.settings
         labeller = self._labeller
@@ -160,7 +162,6 @@ class Loop:
         if self._limit() is None:
             labeller.wait(until=self._overlap(time.perf_counter() - start))
             self._learn()
-        advance(1)
         return None
 
     def _close(self, trusted: list[Scored], rng: np.random.Generator) -> Stop | None:
@@ -175,7 +176,8 @@ class Loop:
             return None
         history.audited_at = len(history.rounds)
         count = min(_CLOSING_AUDITS, settings.budget - history.spent) if settings.audit else 0
-        self._commit([], self._open(trusted, count, rng))
+        if sent := self._commit([], self._open(trusted, count, rng)):
+            self.progress.note(f"Nothing is uncertain. Checking {sent} trusted sites, drawn at random.")
         self._labeller.wait()
         self._collect()
         widest = max((scored.sigma for scored in trusted), default=0.0)
@@ -209,8 +211,9 @@ class Loop:
         describe = self.descriptor or Environment(set().union(*(site.atoms.numbers.tolist() for site in sites)))
         features = np.asarray(describe(sites))
         sigma = np.array([scored.sigma for scored in uncertain])
-        candidates = Candidates(features[: len(sigma)], sigma, features[len(sigma) :], self._covariance_at(sites))
-        rows = self.selector(candidates, count, rng)
+        own = slice(len(sigma))
+        candidates = Candidates(features[own], sigma, features[len(sigma) :], self._covariance_at(sites), sites[own])
+        rows = np.arange(len(sigma))[np.asarray(self.selector(candidates, count, rng))]
         return [uncertain[row] for row in list(dict.fromkeys(rows))[:count]]
 
     def _covariance_at(self, sites: list[Site]) -> Callable[[np.ndarray], np.ndarray] | None:

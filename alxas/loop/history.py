@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from alxas.dataset.labels import Label, Result
 from alxas.surrogate.calibration import COVERAGE, correlation_within
@@ -14,8 +14,8 @@ _RECENT_AUDITS, _AUDITS_TO_SHRINK = 50, 20
 
 Stop = Literal["trusted", "budget", "rounds"]
 STOP_REASONS = {
-    "trusted": "no site over the threshold was left to send to FEFF",
-    "budget": "the FEFF budget was spent",
+    "trusted": "a last look found no site over the threshold that was worth a run",
+    "budget": "the budget was spent",
     "rounds": "the round limit was reached",
 }
 
@@ -60,7 +60,7 @@ class Round(BaseModel):
 
 class History(BaseModel):
     rounds: list[Round] = []
-    choices: list[Choice] = []
+    choices: list[Choice] = Field([], repr=False)
     learned: int = 0
     """How many of the loop's labels the saved model was trained on."""
     audited_at: int | None = None

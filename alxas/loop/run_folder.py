@@ -30,7 +30,10 @@ class RunFolder:
             try:
                 stack.enter_context(FileLock(self.path / _LOCK, timeout=1))
             except Timeout:
-                raise AlxasError(f"Another run is using {path}. Wait for it, or choose another folder.") from None
+                raise AlxasError(
+                    f"Another run is using {path}. Wait for it, or choose another folder. In a notebook it may be an "
+                    "earlier cell's: open a RunFolder in a `with` block."
+                ) from None
             self._marker: dict[str, Any] = (
                 read_marker(self.path) if (self.path / MARKER).exists() else {"alxas_run": FORMAT_VERSION}
             )
@@ -51,7 +54,7 @@ class RunFolder:
             if fixed.setdefault(key, value) != value:
                 raise AlxasError(
                     f"{self.path} was started with {key} = {fixed[key]}, and cannot go on with {value}. "
-                    "Change it back, or choose another output folder."
+                    "Change it back, or choose another output folder (-o)."
                 )
         self.write(MARKER, self._marker)
 
@@ -73,7 +76,7 @@ def read_json(path: Path) -> Any:
 def read_marker(folder: Path) -> dict[str, Any]:
     marker = read_json(folder / MARKER)
     if not isinstance(marker, dict) or not isinstance(marker.get("alxas_run"), int):
-        raise AlxasError(f"{folder} is not the folder of an alxas run.")
+        raise AlxasError(f"{folder} is not the folder of an alxas run, or not yet.")
     if marker["alxas_run"] > FORMAT_VERSION:
         raise AlxasError(
             f"{folder} has run format {marker['alxas_run']}, from a newer alxas. Upgrade alxas to open it."

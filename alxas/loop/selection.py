@@ -1,11 +1,13 @@
 """Which of the uncertain sites go to the oracle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+
+from alxas.structures.sites import Site
 
 _MOST_KNOWN = 1000
 _MOST_COMPARED_BY_FEATURES, _MOST_COMPARED_BY_MODEL = 2000, 600
@@ -19,6 +21,7 @@ class Candidates:
     known: np.ndarray  # (M, F) the features of what is labelled, or on its way
     covariance: Callable[[np.ndarray], np.ndarray] | None = None
     """Where the model can tell: of its errors at the candidates with these indices, given all that is known."""
+    sites: Sequence[Site] = ()
 
 
 class Selector(Protocol):

@@ -43,6 +43,8 @@ class Labeller:
         self.store = store
         self.tally = Tally()
         self.on_finished: Callable[[float], None] = lambda _: None
+        self.on_answered: Callable[[float], None] = lambda _: None
+        """The first counts sites; the second, the oracle's answers, each of which serves all equivalent sites."""
         self._flying: dict[str, Site] = {}
         self._tried: set[str] = set()
         self._failed_before: set[str] = set()
@@ -130,6 +132,7 @@ class Labeller:
             except Exception as error:
                 self._error, results = error, []
             self.on_finished(len(results))
+            self.on_answered(len(batch) - (None in batch))
             with self._changed:
                 for result in results:
                     self._flying.pop(result.site.key, None)
@@ -172,4 +175,4 @@ class Labeller:
 
 def all_failed(count: int, reason: str) -> AlxasError:
     which = "The calculation" if count == 1 else f"{count} calculations in a row"
-    return AlxasError(f"{which} failed: {reason.rstrip('.')}. `alxas doctor` tests the set-up.")
+    return AlxasError(f"{which} failed: {reason.rstrip('.')}. `alxas doctor` tests FEFF's set-up.")

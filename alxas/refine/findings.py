@@ -60,8 +60,10 @@ def quantities(frame: Frame, freedom: Freedom) -> list[Quantity]:
     pairs = list(zip(bonds.first.tolist(), bonds.second.tolist(), strict=True))
     rows = np.unique(equal_links(frame, bonds), return_index=True)[1] if frame.periodic else range(len(bonds))
     for row in rows:
-        cell = " in cell {} {} {}".format(*bonds.images[row]) if bonds.images[row].any() else ""
-        found.append(Quantity(name(*pairs[row]) + cell, "Å", pairs[row], length(bonds[np.array([row])])))
+        title = name(*pairs[row])
+        if any(one.name == title for one in found):
+            title += " in cell {} {} {}".format(*bonds.images[row])
+        found.append(Quantity(title, "Å", pairs[row], length(bonds[np.array([row])])))
     for apex in () if frame.periodic else range(len(symbols)):
         ends = sorted(sum(pair) - apex for pair in pairs if apex in pair)
         heavy = ends if len(ends) == 2 else [end for end in ends if symbols[end] != "H"]
@@ -86,11 +88,13 @@ def findings(
     peak: Peak,
     prior: Peak,
     samples: np.ndarray,
-    absorbers: set[int],
-    fit_ok: bool,
     widening: float,
+    stretch: float,
 ) -> pd.DataFrame:
-    """σ is the wider of two estimates: the samples' scatter about the result, and the curvature's."""
+    """σ is the wider of two estimates: the samples' scatter about the result, and the curvature's.
+
+    A distance's also holds the share `stretch` of its length.
+    """
     small = 1e-3
     nudged, nudged_prior = (moves.displaced(peak.state, small * deviations(one.curvature)) for one in (peak, prior))
     rows = []
@@ -98,18 +102,7 @@ def findings(
         value = quantity.of(peak.state[None])[0]
         gaussian, before = (np.linalg.norm(quantity.of(states) - value) / small for states in (nudged, nudged_prior))
         sigma = max(gaussian, np.sqrt(np.square(quantity.of(samples) - value).mean()))
-        sigma = min(widening * sigma, max(sigma, before))
+        sigma = min(np.hypot(widening * sigma, stretch * value * (quantity.unit == "Å")), max(sigma, before))
         status = "held" if before < 1e-4 else "determined" if sigma < DETERMINED * before else "not determined"
-        rows.append(
-            {
-                "quantity": quantity.name,
-                "unit": quantity.unit,
-                "start": quantity.of(frame.start[None])[0],
-                "refined": value,
-                "sigma": sigma,
-                "status": status if fit_ok else "no finding",
-                "at_absorber": not quantity.atoms or bool(absorbers & set(quantity.atoms)),
-            }
-        )
-    table = pd.DataFrame(rows, columns=["quantity", "unit", "start", "refined", "sigma", "status", "at_absorber"])
-    return table.sort_values(["at_absorber", "unit"], ascending=False, kind="stable", ignore_index=True)
+        rows.append((quantity.name, quantity.unit, quantity.of(frame.start[None])[0], value, sigma, status))
+    return pd.DataFrame(rows, columns=["quantity", "unit", "start", "refined", "sigma", "status"])

@@ -117,6 +117,18 @@ class Fit:
     def r_factor(self, computed: np.ndarray) -> float:
         return float(np.square(self.mu - self.fitted(computed)[0]).sum() / np.square(self.mu).sum())
 
+    def unexplained(self, computed: np.ndarray) -> float:
+        """The share of the fine structure that is missed: the squared residual over a bare edge step's, less noise.
+
+        The R-factor cannot tell, where a high and nearly flat spectrum makes it small for any fit.
+        """
+        centres = np.linspace(self.energy[0], self.energy[0] + 30, 61)
+        steps = (np.arctan((self.energy - centre) / width) for centre in centres for width in (0.25, 0.5, 1, 2, 4, 8))
+        designs = (np.c_[step, self._background] for step in steps)
+        bare = min(np.square(self.mu - one @ np.linalg.lstsq(one, self.mu)[0]).mean() for one in designs)
+        missed = np.square(self.mu - self.fitted(computed)[0]).mean()
+        return float(max(missed - self.noise**2, 0) / max(bare - self.noise**2, self.noise**2))
+
     @property
     def estimates(self) -> dict[str, Any]:
         return {"instrument": vars(self.instrument), "theory_error": self.theory_error, "free_onset": self.free_onset}

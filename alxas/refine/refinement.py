@@ -33,6 +33,9 @@ WORST_STRAIN = 3.5
 """How many widths a restraint may be stretched by a fit that is believed."""
 LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 6, "audit": 0.0, "overlap": False}
 """Budget and batch are per absorbing site."""
+_WORST_STRETCH, _POOREST_THEORY = 0.01, 0.03
+"""An error in the theory's energy scale mimics a stretch of all distances, and leaves no residual to tell of it. It is
+taken to grow with the error that does show, up to 1% where that is 0.03 in μ."""
 _RESULT = "result.json"
 
 
@@ -71,6 +74,7 @@ class Refiner:
     ) -> Refinement:
         """`models` has one model per absorber, trained on the `known` labels or not at all."""
         self._oracle, self._folder, self._progress = oracle, folder, progress
+        progress.note("Computing the starting structure with FEFF.")
         starts = self._prepare()
         fits = [replace(edge.fit, free_onset=True).tuned(start) for edge, start in zip(self.edges, starts, strict=True)]
         before = [(fit.fitted(start)[0], fit.r_factor(start)) for fit, start in zip(fits, starts, strict=True)]
@@ -116,6 +120,7 @@ class Refiner:
             raise AlxasError(
                 "Too few labels were made to train a model for this structure. Raise loop.budget or loop.rounds."
             )
+        self._progress.note("Sampling for the error bars.")
         peak, samples = search.finish(rng)
         fits = [edge.fit.estimates for edge in self.edges]
         return {
@@ -128,6 +133,7 @@ class Refiner:
     def _verdict(
         self, peak: Peak, samples: np.ndarray, before: list[tuple[np.ndarray, float]], history: History
     ) -> Refinement:
+        self._progress.note("Checking the result with FEFF.")
         peak, spectra = self._checked(peak, samples)
         results, widening = [], 1.0
         for edge, spectrum, (start_curve, r_before) in zip(self.edges, spectra, before, strict=True):
@@ -137,9 +143,8 @@ class Refiner:
                 widening, np.hypot(fit.theory_error, fit.noise / 3) / np.hypot(edge.fit.theory_error, fit.noise / 3)
             )
             curve, scale = fit.fitted(spectrum)
-            results.append(
-                EdgeResult(edge.measurement, fit, start_curve, curve, r_before, fit.r_factor(spectrum), scale)
-            )
+            r_after, missed = fit.r_factor(spectrum), fit.unexplained(spectrum)
+            results.append(EdgeResult(edge.measurement, fit, start_curve, curve, r_before, r_after, missed, scale))
         objections = [result.objection for result in results if result.objection]
         if np.abs(self.prior.restraints.residuals(peak.state[None])).max(initial=0) > WORST_STRAIN:
             objections.append(
@@ -147,9 +152,12 @@ class Refiner:
             )
         absorbers = {site.index for edge in self.edges for site in sites_of(self.frame.atoms, edge.absorber)}
         prior = self.prior.polish(peak.state, 0)
-        table = findings(
-            self.frame, self.quantities, self.prior.moves, peak, prior, samples, absorbers, not objections, widening
-        )
+        stretch = _WORST_STRETCH * min(1, min(result.fit.theory_error for result in results) / _POOREST_THEORY)
+        table = findings(self.frame, self.quantities, self.prior.moves, peak, prior, samples, widening, stretch)
+        table["at_absorber"] = [not one.atoms or bool(absorbers & set(one.atoms)) for one in self.quantities]
+        table = table.sort_values(["at_absorber", "unit"], ascending=False, kind="stable", ignore_index=True)
+        if objections:
+            table["status"] = "no finding"
         return Refinement(
             self.frame.structure(peak.state),
             list(map(self.frame.structure, samples)),

@@ -12,6 +12,8 @@ from alxas.refine.fit import Fit
 
 WORST_R_FACTOR, WORST_DIFFERENCE_R_FACTOR = 0.01, 0.25
 """Beyond what the noise accounts for. Good XANES fits reach a few thousandths."""
+MOST_UNEXPLAINED = 0.4
+"""Of the fine structure. Fits to copper and iron foils miss 0.2; iron in the wrong phase, 0.6."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class EdgeResult:
     after: np.ndarray
     r_before: float
     r_after: float
+    unexplained: float
     scale: float
 
     @property
@@ -37,6 +40,11 @@ class EdgeResult:
             return (
                 f"at the {self.measurement.absorber} edge FEFF's best fit has an R-factor of {self.r_after:.3f}, over "
                 f"the limit of {limit:g}, and its residual is {self.residual_over_noise:.0f} times the noise"
+            )
+        if self.unexplained > MOST_UNEXPLAINED and not self.fit.difference:
+            return (
+                f"at the {self.measurement.absorber} edge FEFF's best fit misses {min(self.unexplained, 1):.0%} of the "
+                f"fine structure, over the limit of {MOST_UNEXPLAINED:.0%}; the start may be another phase or compound"
             )
         return None
 

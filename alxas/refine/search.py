@@ -92,6 +92,11 @@ class Search:
         found = [self.posterior.polish(chains.states[row], 4) for row in chains.costs.argsort()[:2]]
         self.best = min([peak, *found], key=lambda one: one.cost).state
         self.states = chains.states
+        for edge in self.edges:
+            spectrum = edge.predicted(self.models.models[edge.absorber], self.best[None])[0]
+            self.progress.note(
+                f"On the model, the best R-factor at the {edge.absorber} edge is {edge.fit.r_factor(spectrum):.2g}."
+            )
         self._step_sizes = chains.step_sizes.tolist()
         fits = [edge.fit.estimates for edge in self.edges]
         self.folder.write(_SAVED, {"best": self.best.tolist(), "states": self.states.tolist(), "fits": fits})

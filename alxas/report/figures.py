@@ -47,7 +47,7 @@ def _curves(axes: Axes, figure: Figure, table: pd.DataFrame, offset: float = 0.0
         marker = "o" if len(table) <= 25 or curve.style == "points" else ""
         line = {"dashed": "--", "points": ""}.get(curve.style, "-")
         size = 4 if len(table) <= 25 else 2
-        width = 2.2 if curve.style == "reference" and not curve.band else 1.2
+        width = 3.0 if curve.style == "reference" and not curve.band else 1.2
         axes.plot(x, y, color=colour, marker=marker, ms=size, linestyle=line, linewidth=width, label=curve.label)
         if curve.band:
             band = 2 * table[curve.band]
@@ -56,7 +56,7 @@ def _curves(axes: Axes, figure: Figure, table: pd.DataFrame, offset: float = 0.0
 
 def _colour(curve: Curve, number: int) -> str:
     if curve.style in ("reference", "points") and curve.colour is None:
-        return "#222222"
+        return "#222222" if curve.style == "points" else "#b4b9bf"
     return COLOURS[(number if curve.colour is None else curve.colour) % len(COLOURS)]
 
 

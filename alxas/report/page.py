@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
@@ -34,7 +35,7 @@ def render(folder: Path) -> Path:
     try:
         report = Report.model_validate_json((folder / _CONTENT).read_bytes())
     except (FileNotFoundError, ValidationError):
-        raise AlxasError(f"{folder} holds no finished run to report on. Run its command again to finish it.") from None
+        raise AlxasError(f"{folder} holds no report. Only a campaign has one, once it has run to its end.") from None
 
     def table(name: str) -> pd.DataFrame:
         return pd.read_csv(folder / "tables" / f"{Path(name).name}.csv", keep_default_na=False, na_values=[""])
@@ -49,12 +50,23 @@ def render(folder: Path) -> Path:
 
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = environment.get_template("page.html")
-    write_text(folder / PAGE, page.render(report=report, image=image, table=table, cell=_cell, most_rows=_MOST_ROWS))
+    write_text(
+        folder / PAGE, page.render(report=report, image=image, table=table, as_text=_as_text, most_rows=_MOST_ROWS)
+    )
     return folder / PAGE
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        text = "" if pd.isna(value) else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-        return text.replace("-", "−")
-    return {"True": "yes", "False": "no"}.get(str(value), str(value))
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    headings = table.columns.str.replace(r"_A$", " (Å)", regex=True).str.replace("_", " ")
+    return table.apply(_column_as_text).set_axis(headings.str.replace("sigma", "σ").str.replace("delta", "δ"), axis=1)
+
+
+def _column_as_text(column: pd.Series) -> pd.Series:
+    """Numbers get the decimals that show the smallest to four digits, less those that are zero throughout."""
+    if column.dtype != float:
+        return column.map(lambda cell: {"True": "yes", "False": "no", "nan": ""}.get(str(cell), str(cell)))
+    numbers = column.dropna()
+    smallest = numbers.abs()[numbers != 0].min() if numbers.any() else 1.0
+    most = int(np.clip(3 - np.floor(np.log10(smallest)), 0, 5))
+    decimals = next(count for count in range(most + 1) if numbers.round(count).equals(numbers.round(most)))
+    return column.map(lambda cell: "" if pd.isna(cell) else f"{cell:.{decimals}f}".replace("-", "−"))
