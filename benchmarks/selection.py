@@ -64,14 +64,14 @@ def pool_and_test(name: str, oracle, store: str):
     labels = (
         [*alxas.shipped_labels(), *alxas.shipped_labels("test")] if name == "unrelated" else alxas.read_labels(name)
     )
-    relaxed = [label for label in labels if label.site.absorber == "C" and not label.site.delta]
-    return alxas.split(relaxed, 0.33, np.random.default_rng(1))
+    # Without fluorine, which is so rare that a model may not have met it when it is scored.
+    own = [one for one in labels if one.site.absorber == "C" and not (one.site.delta or "F" in one.site.atoms.symbols)]
+    return alxas.split(own, 0.33, np.random.default_rng(1))
 
 
 def curve(recipe: str, pool, test, rule: str, seed: int) -> list[float]:
     """Each seed draws its own 90% of the pool, or a rule without randomness would run five times alike."""
     sites = [pool[row].site for row in np.random.default_rng(seed).permutation(len(pool))[: round(0.9 * len(pool))]]
-    test = [label for label in test if "F" not in label.site.atoms.symbols]  # a model may not have met it yet
     model = Scored(alxas.new_model(recipe, "C", SETTINGS.get(recipe)), test, rule == "largest_sigma")
     settings = alxas.LoopSettings(threshold=0, budget=SIZES[-1], batch=SIZES[0], audit=0, selector=rule)
     with tempfile.TemporaryDirectory() as path, alxas.RunFolder(path) as folder:

@@ -23,8 +23,9 @@ from alxas.structures.xyz import format_frame
 from alxas.surrogate import distillation
 
 LABELS_PER_ABSORBER = 440
-LESSONS = {"C": 28_000, "N": 12_000, "O": 16_000}
-STUDENT = {"members": 1, "batch_size": 256, "steps": 3500, "weight_decay": 0.02}
+LESSONS = {"C": 80_000, "N": 32_000, "O": 28_000}
+_SMALL = {"members": 1, "batch_size": 512, "steps": 6000, "weight_decay": 0.03}
+STUDENTS = {"C": _SMALL | {"width": 320, "steps": 20_000, "weight_decay": 0.015}, "N": _SMALL, "O": _SMALL}
 
 
 def inputs(*_: object) -> None:
@@ -84,7 +85,7 @@ def direct(arguments: argparse.Namespace, progress: alxas.Progress) -> None:
         taught = list(
             distillation.lessons(teacher, islice(lesson_sites(absorber), LESSONS[absorber]), progress.note, progress)
         )
-        student = alxas.new_model("direct", absorber, STUDENT, arguments.device)
+        student = alxas.new_model("direct", absorber, STUDENTS[absorber], arguments.device)
         distillation.distil(
             student, taught, alxas.shipped_labels(absorber=absorber), np.random.default_rng(0), progress
         )
