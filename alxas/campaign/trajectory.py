@@ -79,6 +79,8 @@ class TrajectoryExperiment:
                 f"average.csv holds the average over the {average.frames:,} frames of {files}. Its mean σ against "
                 f"running FEFF on them all is {sigma:.4f}, where μ itself averages {table['mu'].mean():.2f}. The "
                 f"trajectory's finite length adds a sampling error of {sampling:.4f}."
+                + " No audit has checked that σ on these frames: raise loop.budget for one."
+                * (not loop.history.audits)
             ),
             headlines={"frames": f"{average.frames:,}", "σ of the average": f"{sigma:.4f}"},
         )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import LogLocator
 
 from alxas.report.content import Curve, Figure
 
@@ -29,6 +30,7 @@ def drawn(figure: Figure, table: pd.DataFrame) -> Iterator[Canvas]:
         axes.set(xlabel=figure.x_label, ylabel=figure.y_label)
         if figure.log_x:
             axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter("")
         handles, labels = axes.get_legend_handles_labels()

@@ -57,6 +57,7 @@ def render(folder: Path) -> Path:
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.dropna(axis=1, how="all")
     headings = table.columns.str.replace(r"_A$", " (Å)", regex=True).str.replace("_", " ")
     return table.apply(_column_as_text).set_axis(headings.str.replace("sigma", "σ").str.replace("delta", "δ"), axis=1)
 
