@@ -92,7 +92,7 @@ CASES = [
     ("data info in.sqlite", 2000, info),
     ("data audit in.sqlite --absorber O", 40, lambda: alxas.suspects(stored(), "scattering", RNG)),
     ("train in.sqlite --absorber O --recipe scattering -o out", 300, lambda: train("scattering")),
-    ("train in.sqlite --absorber O --recipe direct -o out", 300, lambda: train("direct")),
+    ("train in.sqlite --absorber O --recipe direct -o out", 100, lambda: train("direct")),
     ("train in.sqlite --absorber O --recipe ridge -o out", 2000, lambda: train("ridge")),
     ("evaluate in.sqlite --absorber O", 40, lambda: alxas.evaluate([alxas.load_model("scattering", "O")], stored())),
     ("tune in.sqlite --absorber O -o out", 400, lambda: alxas.tune(alxas.Search("ridge", ["O"]), stored(), "own")),

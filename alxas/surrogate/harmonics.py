@@ -34,6 +34,7 @@ def gaunt(l_max: int) -> Tensor:
 
 
 @cache
+@torch.inference_mode(False)  # the tensors are kept, and may later be differentiated through
 def _polynomials(l_max: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """On the sphere, monomials of degree l_max and l_max − 1 span all the harmonics up to l_max."""
     points, _, values = _on_quadrature(l_max)

@@ -176,10 +176,11 @@ class Model(ABC, Generic[RecipeSettings]):
         def predicted(rows: slice) -> list[np.ndarray]:
             return [part.cpu().numpy() for part in self._predict(sites[rows])]
 
-        with torch.no_grad():
-            if len(sites) < self.sites_worth_sharing:
+        if len(sites) < self.sites_worth_sharing:
+            with torch.inference_mode():
                 mu, spread, *hints = predicted(slice(None))
-            else:
+        else:
+            with torch.no_grad():
                 parts = across_cores(predicted, shares(len(sites), self.sites_at_once, self.device), self.device)
                 mu, spread, *hints = map(np.concatenate, zip(*parts, strict=True))
         return mu, spread, hints[0] if hints else None
