@@ -213,7 +213,7 @@ class Loop:
         sigma = np.array([scored.sigma for scored in uncertain])
         own = slice(len(sigma))
         candidates = Candidates(features[own], sigma, features[len(sigma) :], self._covariance_at(sites), sites[own])
-        rows = np.arange(len(sigma))[np.asarray(self.selector(candidates, count, rng))]
+        rows = np.arange(len(sigma))[list(self.selector(candidates, count, rng))]
         return [uncertain[row] for row in list(dict.fromkeys(rows))[:count]]
 
     def _covariance_at(self, sites: list[Site]) -> Callable[[np.ndarray], np.ndarray] | None:
