@@ -24,7 +24,7 @@ from alxas.oracle.replay import Replay
 from alxas.progress import Progress
 from alxas.report.content import Report
 from alxas.structures.clusters import cluster_around
-from alxas.structures.sites import Site
+from alxas.structures.sites import Site, is_periodic
 from alxas.surrogate.model import Model
 from alxas.surrogate.model_files import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
 from alxas.surrogate.protocol import enough_to_fit
@@ -54,7 +54,7 @@ class Context:
         self.workers = feff.workers
         self.progress = progress
         small = len(cluster_around(like, feff.template.radius("FMS")).numbers) <= MOST_SCATTERERS
-        solvable = small and feff.template.edge == "K" and not like.atoms.pbc.any()
+        solvable = small and feff.template.edge == "K" and not is_periodic(like.atoms)
         # Whether another FEFF leaves its phase shifts is not known before it has run.
         solvable &= not campaign.feff.command and not feff.template.radius("RPATH") > 1.5
         self.recipe = campaign.recipe or ("scattering" if solvable else "ridge")

@@ -69,8 +69,10 @@ class TrajectoryExperiment:
         write_text(context.folder.path / "average.csv", table.to_csv(index=False, float_format="%.7g"))
         sigma = table["sigma"].mean()
         sampling = table["sampling_sigma"].mean()
-        files = ", ".join(Path(source).name for source in self.pool.sources[:3]) + " and more" * (
-            len(self.pool.sources) > 3
+        names = [Path(source).name for source in self.pool.sources]
+        files = ", ".join(names[:3]) + (" and more" if len(names) > 3 else "")
+        caveat = (
+            "" if loop.history.audits else " No audit has checked that σ on these frames: raise loop.budget for one."
         )
         report = Report(
             title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of "
@@ -78,9 +80,7 @@ class TrajectoryExperiment:
             answer=(
                 f"average.csv holds the average over the {average.frames:,} frames of {files}. Its mean σ against "
                 f"running FEFF on them all is {sigma:.4f}, where μ itself averages {table['mu'].mean():.2f}. The "
-                f"trajectory's finite length adds a sampling error of {sampling:.4f}."
-                + " No audit has checked that σ on these frames: raise loop.budget for one."
-                * (not loop.history.audits)
+                f"trajectory's finite length adds a sampling error of {sampling:.4f}.{caveat}"
             ),
             headlines={"frames": f"{average.frames:,}", "σ of the average": f"{sigma:.4f}"},
         )

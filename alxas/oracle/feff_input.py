@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from alxas.oracle.template import Template
 from alxas.structures.checks import fault_in
 from alxas.structures.clusters import cluster_around
-from alxas.structures.sites import Site
+from alxas.structures.sites import Site, is_periodic
 
 MOST_ATOMS = 1000
 MOST_ELEMENTS = 11
@@ -40,7 +40,7 @@ def feff_input(site: Site, template: Template, turned: bool = False) -> str:
         )
     # In a piece of a larger system the listed atoms are no fair sample, so FEFF is given the composition.
     shares = [""] * (len(elements) + 1)
-    if site.atoms.pbc.any():
+    if is_periodic(site.atoms):
         counts = np.bincount(site.atoms.numbers)[elements]
         shares = [f" {share:.6g}" for share in (0.01, *counts / counts.min())]
     title = re.sub(r"[^\w.+-]", "_", site.name, flags=re.ASCII)[:50]

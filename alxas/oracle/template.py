@@ -9,7 +9,7 @@ from ase.data import atomic_numbers
 from alxas.errors import AlxasError
 from alxas.files import bundled
 from alxas.settings import suggest
-from alxas.structures.sites import Site
+from alxas.structures.sites import Site, is_periodic
 
 _STRUCTURE_CARDS = ("TITL", "POTE", "ATOM", "END")  # FEFF goes by a card's first four letters
 _OWN_STRUCTURE = ("CIF", "LATT", "RECI", "TARG", "INCL", "LOAD", "RMUL", "OVER", "HOLE")
@@ -58,7 +58,7 @@ class Template:
     def suited_to(cls, site: Site, edge: str | None = None) -> "Template":
         """`crystal` for a periodic cell, `complex` for an absorber beyond argon, and otherwise the paper's cards."""
         heavy = atomic_numbers[site.absorber] > atomic_numbers["Ar"]
-        return cls.load("crystal" if site.atoms.pbc.any() else "complex" if heavy else "molecule", edge)
+        return cls.load("crystal" if is_periodic(site.atoms) else "complex" if heavy else "molecule", edge)
 
     def values(self, card: str) -> list[str] | None:
         return next((line.split()[1:] for line in self.cards if line.split()[0][:4] == card[:4]), None)

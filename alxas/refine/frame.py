@@ -15,6 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from alxas.structures.bonds import BONDED
+from alxas.structures.sites import is_periodic
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Links:
 
 class Frame:
     def __init__(self, start: Atoms) -> None:
-        self.atoms, self.periodic = start, bool(start.pbc.any())
+        self.atoms, self.periodic = start, is_periodic(start)
         self.start = np.vstack([start.positions, np.zeros((3, 3))])
         self.radii = covalent_radii[start.numbers]
 

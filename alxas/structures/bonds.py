@@ -8,6 +8,7 @@ from ase.data import covalent_radii
 from scipy.spatial import KDTree
 
 from alxas.structures.clusters import translations
+from alxas.structures.sites import is_periodic
 
 BONDED = 1.25
 """Atoms closer than this many times the sum of their covalent radii count as bonded."""
@@ -28,7 +29,7 @@ def close_pairs(atoms: Atoms, ratio: float = BONDED) -> Pairs:
     radii = covalent_radii[atoms.numbers]
     reach = 2 * ratio * radii.max()
     positions = images = atoms.positions
-    if atoms.pbc.any():
+    if is_periodic(atoms):
         positions = atoms.get_positions(wrap=True)
         shifts = translations(atoms, reach, apart=1.0)
         images = ((shifts @ atoms.cell.array)[:, None] + positions).reshape(-1, 3)

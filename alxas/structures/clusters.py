@@ -7,7 +7,7 @@ import numpy as np
 from ase import Atoms
 from scipy.spatial.distance import cdist
 
-from alxas.structures.sites import Site, sites_of
+from alxas.structures.sites import Site, is_periodic, sites_of
 
 SYMMETRY_TOLERANCE = 1e-3  # Å; moves a spectrum by about 0.002
 
@@ -38,7 +38,7 @@ def cluster_around(site: Site, radius: float) -> Cluster:
     vectors = atoms.positions - atoms.positions[site.index]
     indices = np.arange(len(atoms))
     images = np.zeros((len(atoms), 3))
-    if atoms.pbc.any():
+    if is_periodic(atoms):
         nearest = -np.rint(atoms.cell.scaled_positions(vectors)) * atoms.pbc
         shifts = translations(atoms, radius)
         indices = np.tile(indices, len(shifts))

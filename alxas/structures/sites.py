@@ -46,7 +46,7 @@ class Site:
     def to_json(self) -> dict[str, Any]:
         atoms = self.atoms
         geometry = {"numbers": atoms.numbers, "positions": atoms.positions}
-        if atoms.pbc.any():
+        if is_periodic(atoms):
             geometry |= {"cell": atoms.cell.array, "pbc": atoms.pbc}
         info = {"name": self.name, "delta": self.delta}
         return {

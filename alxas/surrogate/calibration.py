@@ -31,6 +31,7 @@ class Calibration:
         sigma = np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu))
         if self.tilt:
             means, scales, weights = np.array(self.tilt, np.float32)
+            # A stored model uses only the signs that it was calibrated on.
             sigma *= _factor(((_signs(mu, hints)[:, : len(means)] - means) / scales).clip(-3, 3) @ weights)
         return np.asarray(sigma)
 

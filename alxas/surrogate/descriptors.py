@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from alxas.structures.sites import Site, by_structure
+from alxas.structures.sites import Site, by_structure, is_periodic
 from alxas.surrogate.batch import Batch, batch_of
 from alxas.surrogate.geometry import Geometry, element_properties
 
@@ -22,7 +22,7 @@ class _DScribe:
     def __call__(self, sites: Sequence[Site]) -> np.ndarray:
         blocks = []
         for group in by_structure(sites):
-            descriptor = self.periodic if group[0].atoms.pbc.any() else self.molecular
+            descriptor = self.periodic if is_periodic(group[0].atoms) else self.molecular
             blocks.append(descriptor.create(group[0].atoms, [site.index for site in group]))
         return np.concatenate(blocks, dtype=np.float32)
 

@@ -142,11 +142,10 @@ class Model(ABC, Generic[RecipeSettings]):
         labels = labels if self.learns_from_all_absorbers else own
         elements = frozenset().union(*(label.site.atoms.numbers.tolist() for label in labels))
         before = self.trained_on
-        warm = before is not None and before.theory == own[0].theory
-        if before and warm:
-            warm = self.takes_new_elements or elements <= before.elements
-            elements |= before.elements if warm else frozenset()
-        energy = before.energy if before and warm else grid_for(self.absorber, [label.energy for label in own])
+        if before and before.theory == own[0].theory and (self.takes_new_elements or elements <= before.elements):
+            warm, energy, elements = True, before.energy, elements | before.elements
+        else:
+            warm, energy = False, grid_for(self.absorber, [label.energy for label in own])
         periodic = frozenset(is_periodic(label.site.atoms) for label in labels)
         self.trained_on = Domain(own[0].theory, energy, elements, periodic, len(own))
         try:
