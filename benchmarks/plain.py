@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from alxas.surrogate.descriptors import Acsf
+from alxas.models.descriptors import Acsf
 
 
 def network(rng: np.random.Generator) -> nn.Sequential:

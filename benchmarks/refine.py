@@ -14,7 +14,7 @@ from inputs import measured, molecule
 from plain import PlainEnsemble
 
 import alxas
-from alxas.refine import monte_carlo
+from alxas.fitting import monte_carlo
 from alxas.refine.edges import ByAbsorber
 from alxas.refine.search import Search
 from alxas.structures.qm9 import qm9_molecules

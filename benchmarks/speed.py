@@ -13,8 +13,8 @@ from plain import PlainEnsemble
 
 import alxas
 from alxas.dataset.labels import spectra_on
-from alxas.surrogate.model import choose_device
-from alxas.surrogate.threads import across_cores
+from alxas.models.model import choose_device
+from alxas.models.threads import across_cores
 
 DEVICE, RNG = choose_device(), np.random.default_rng(0)
 

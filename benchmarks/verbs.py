@@ -16,7 +16,7 @@ import numpy as np
 
 import alxas
 from alxas.structures.xyz import format_frame
-from alxas.surrogate.distillation import variations
+from alxas.training.distillation import variations
 
 RNG = np.random.default_rng(0)
 LABELS = alxas.shipped_labels(absorber="O")

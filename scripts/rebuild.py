@@ -20,7 +20,7 @@ from alxas.campaign.schema import Distortion
 from alxas.files import SHIPPED
 from alxas.structures.qm9 import DISTORTION_SITES, is_reserved, qm9_molecules
 from alxas.structures.xyz import format_frame
-from alxas.surrogate import distillation
+from alxas.training import distillation
 
 LABELS_PER_ABSORBER = 440
 LESSONS = {"C": 80_000, "N": 32_000, "O": 28_000}

@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 
 import alxas
 from alxas.dataset.labels import spectra_on
-from alxas.surrogate.batch import Batch
-from alxas.surrogate.model import DifferentiableModel
+from alxas.models.model import DifferentiableModel
+from alxas.physics.batch import Batch
 
 QUICK = {
     "scattering": {"tuning_steps": 15, "calibration_sites": 20, "resolution": 1.3},

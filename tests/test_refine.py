@@ -8,12 +8,12 @@ from ase.calculators.morse import MorsePotential
 from scipy.ndimage import gaussian_filter1d
 
 import alxas
-from alxas.refine import monte_carlo
-from alxas.refine.fit import Fit, Instrument
-from alxas.refine.frame import Frame
-from alxas.refine.freedom import moves_for
-from alxas.refine.posterior import Posterior
-from alxas.refine.restraints import Restraints
+from alxas.fitting import monte_carlo
+from alxas.fitting.fit import Fit, Instrument
+from alxas.fitting.frame import Frame
+from alxas.fitting.freedom import moves_for
+from alxas.fitting.posterior import Posterior
+from alxas.fitting.restraints import Restraints
 from alxas.refine.result import MOST_UNEXPLAINED, WORST_R_FACTOR
 
 QUICK = ["refine.chains=6", "refine.steps=15", "refine.final_steps=45", "loop.budget=4", "loop.batch=4"]

@@ -8,18 +8,18 @@ from ase.build import molecule
 from conftest import GRID, stand_in_label, waters
 
 import alxas
-from alxas.surrogate.audit import suspects
-from alxas.surrogate.batch import batch_of
-from alxas.surrogate.calibration import calibrate
-from alxas.surrogate.descriptors import Acsf
-from alxas.surrogate.gaussian_process import GaussianProcess
-from alxas.surrogate.metrics import scores_by_species
-from alxas.surrogate.paper.model import combine
-from alxas.surrogate.paper.stack import Stack
-from alxas.surrogate.scattering import edge
-from alxas.surrogate.scattering.layer import fine_structure
-from alxas.surrogate.scattering.potentials import potentials_of
-from alxas.surrogate.tuning import best_of, pareto_front
+from alxas.models.calibration import calibrate
+from alxas.models.descriptors import Acsf
+from alxas.models.gaussian_process import GaussianProcess
+from alxas.models.paper.model import combine
+from alxas.models.paper.stack import Stack
+from alxas.physics import edge
+from alxas.physics.batch import batch_of
+from alxas.physics.layer import fine_structure
+from alxas.physics.potentials import potentials_of
+from alxas.training.audit import suspects
+from alxas.training.metrics import scores_by_species
+from alxas.training.tuning import best_of, pareto_front
 
 
 @pytest.mark.parametrize("row", [0, 300, 601, 902])

@@ -18,6 +18,11 @@ from alxas.files import SHIPPED, digest
 from alxas.loop.engine import Loop
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import RunFolder
+from alxas.models.model import Model
+from alxas.models.protocol import enough_to_fit
+from alxas.models.registry import recipe_named
+from alxas.models.scattering.model import MOST_SCATTERERS
+from alxas.models.storage import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
 from alxas.oracle.feff import Feff
 from alxas.oracle.labeller import Labeller
 from alxas.oracle.replay import Replay
@@ -25,11 +30,6 @@ from alxas.progress import Progress
 from alxas.report.content import Report
 from alxas.structures.clusters import cluster_around
 from alxas.structures.sites import Site, is_periodic
-from alxas.surrogate.model import Model
-from alxas.surrogate.model_files import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
-from alxas.surrogate.protocol import enough_to_fit
-from alxas.surrogate.recipes import recipe_named
-from alxas.surrogate.scattering.model import MOST_SCATTERERS
 
 
 @dataclass

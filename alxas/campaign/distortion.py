@@ -17,7 +17,7 @@ from alxas.structures.distortions import distort
 from alxas.structures.qm9 import DISTORTION_SITES
 from alxas.structures.read import read_structures
 from alxas.structures.sites import Site, sites_of
-from alxas.surrogate.metrics import Comparison, scores
+from alxas.training.metrics import Comparison, scores
 
 _TEST_STREAM = 1_000_003  # keeps the test distortions apart from the loop's, whatever its seed
 

@@ -52,7 +52,7 @@ def _feff(workers: Workers, settings: FeffSettings) -> str:
 
 
 def _device() -> str:
-    from alxas.surrogate.model_files import load_model
+    from alxas.models.storage import load_model
 
     model = load_model("scattering", "C")
     known = shipped_labels("test", "C")[0]

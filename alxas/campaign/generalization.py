@@ -9,9 +9,9 @@ from alxas.campaign.schema import Campaign
 from alxas.campaign.sections import add_costs, add_parity, add_quantile_examples
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
+from alxas.models.protocol import enough_to_fit
 from alxas.report.content import Curve, Figure, Report, Section, Table
-from alxas.surrogate.metrics import Comparison, scores, whole_structures
-from alxas.surrogate.protocol import enough_to_fit
+from alxas.training.metrics import Comparison, scores, whole_structures
 
 PAPER_CARBON = {5: (437, 0.09), 8: (102_253, 0.03)}
 """By the most heavy atoms in training: the paper's sites and molecular error."""

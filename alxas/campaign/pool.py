@@ -11,13 +11,13 @@ from alxas.campaign.schema import Campaign
 from alxas.dataset.labels import Failure, Label, Result
 from alxas.errors import AlxasError
 from alxas.loop.engine import Loop
+from alxas.models.model import Model
+from alxas.models.protocol import Prediction
 from alxas.progress import Progress
 from alxas.report.content import Section, Table
 from alxas.spectra.grids import grid_for
 from alxas.structures.read import read_sites
 from alxas.structures.sites import Site, by_structure, in_batches
-from alxas.surrogate.model import Model
-from alxas.surrogate.protocol import Prediction
 
 
 class StructurePool:

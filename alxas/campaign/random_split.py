@@ -12,11 +12,11 @@ from alxas.campaign.sections import add_costs, add_parity, add_quantile_examples
 from alxas.dataset.labels import Label, spectra_on
 from alxas.dataset.splits import split
 from alxas.errors import AlxasError
+from alxas.models.descriptors import PAPER_ELEMENTS, Acsf, Environment
+from alxas.models.model import Model
+from alxas.models.protocol import enough_to_fit
 from alxas.report.content import Curve, Figure, Report, Section, Table
-from alxas.surrogate.descriptors import PAPER_ELEMENTS, Acsf, Environment
-from alxas.surrogate.metrics import Comparison, scores
-from alxas.surrogate.model import Model
-from alxas.surrogate.protocol import enough_to_fit
+from alxas.training.metrics import Comparison, scores
 
 PAPER = {
     "log₁₀ error of the ensemble (eq. 10a)": {"C": -1.45, "N": -1.40, "O": -1.55},

@@ -13,18 +13,18 @@ from alxas.campaign.schema import Campaign
 from alxas.campaign.sections import ENERGY, MU, add_costs, described
 from alxas.errors import AlxasError
 from alxas.files import digest, write_text
+from alxas.fitting.restraints import EnergyPrior
+from alxas.fitting.settings import Target
+from alxas.models.model import DifferentiableModel
 from alxas.progress import Progress
 from alxas.refine.edges import Measurement
 from alxas.refine.refinement import Refiner
-from alxas.refine.restraints import EnergyPrior
 from alxas.refine.result import EdgeResult, Refinement
-from alxas.refine.settings import Target
 from alxas.report.content import Curve, Figure, Report, Section, Table
 from alxas.spectra.measured import read_spectrum
 from alxas.structures.read import read_structures
 from alxas.structures.sites import element, geometry_key, name_of
 from alxas.structures.xyz import format_frame
-from alxas.surrogate.model import DifferentiableModel
 
 
 class RefineExperiment:

@@ -18,12 +18,12 @@ from alxas.campaign.screening import ScreeningExperiment
 from alxas.campaign.trajectory import TrajectoryExperiment
 from alxas.files import write_text
 from alxas.loop.run_folder import SUMMARY, RunFolder
+from alxas.models.model import choose_device
 from alxas.oracle.feff import Feff
 from alxas.oracle.workers import Workers
 from alxas.progress import SILENT, Progress
 from alxas.report.page import write_report
 from alxas.structures.sites import Site
-from alxas.surrogate.model import choose_device
 
 if TYPE_CHECKING:
     from parsl import Config

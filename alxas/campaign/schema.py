@@ -8,17 +8,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_
 
 from alxas.errors import AlxasError
 from alxas.files import presets
+from alxas.fitting.settings import RefineSettings
 from alxas.loop.settings import LoopSettings
+from alxas.models.direct.network import DirectSettings
+from alxas.models.paper.training import PaperSettings
+from alxas.models.registry import Recipe
+from alxas.models.ridge import RidgeSettings
+from alxas.models.scattering.model import ScatteringSettings
 from alxas.oracle.feff import FeffSettings
 from alxas.oracle.resources import Resources
-from alxas.refine.settings import RefineSettings
 from alxas.settings import Settings, merged, read_yaml, suggest, with_overrides
 from alxas.structures.sites import element
-from alxas.surrogate.direct.network import DirectSettings
-from alxas.surrogate.paper.training import PaperSettings
-from alxas.surrogate.recipes import Recipe
-from alxas.surrogate.ridge import RidgeSettings
-from alxas.surrogate.scattering.model import ScatteringSettings
 
 _PATH_KEYS = {
     "structures",

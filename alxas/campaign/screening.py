@@ -10,9 +10,9 @@ from alxas.campaign.sections import ENERGY, add_costs
 from alxas.errors import AlxasError
 from alxas.loop.history import STOP_REASONS
 from alxas.loop.proposers import Pool
+from alxas.models.prediction_files import prediction_file
 from alxas.progress import Progress
 from alxas.report.content import Curve, Figure, Report, Section, Table
-from alxas.surrogate.prediction_files import prediction_file
 
 _EXAMPLES = 8
 

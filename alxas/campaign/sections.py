@@ -13,7 +13,7 @@ from alxas.dataset.labels import Theory
 from alxas.loop.history import STOP_REASONS, History
 from alxas.report.content import Curve, Figure, Section, Table
 from alxas.structures.sites import name_of
-from alxas.surrogate.metrics import METRICS, Comparison
+from alxas.training.metrics import METRICS, Comparison
 
 ENERGY, MU = "energy (eV)", "μ (normalised)"
 _MOST_POINTS = 20_000

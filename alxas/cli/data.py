@@ -103,9 +103,9 @@ def audit(
 
     from alxas.campaign.reruns import differences_from_new_runs
     from alxas.dataset.exchange import read_labels
+    from alxas.models.registry import recipe_for
     from alxas.progress import Progress
-    from alxas.surrogate.audit import suspects
-    from alxas.surrogate.recipes import recipe_for
+    from alxas.training.audit import suspects
 
     if rerun and rerun.exists():
         raise AlxasError(f"{rerun} exists already, and its labels would not be computed again. Name a new store.")

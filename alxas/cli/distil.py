@@ -26,13 +26,13 @@ def distil(
     import numpy as np
 
     from alxas.dataset.exchange import read_labels
+    from alxas.models.direct.model import Direct
+    from alxas.models.direct.network import DirectSettings
+    from alxas.models.storage import claim_model_folder, load_model, save_model
     from alxas.progress import Progress
     from alxas.settings import with_overrides
     from alxas.structures.read import read_structures
-    from alxas.surrogate import distillation
-    from alxas.surrogate.direct.model import Direct
-    from alxas.surrogate.direct.network import DirectSettings
-    from alxas.surrogate.model_files import claim_model_folder, load_model, save_model
+    from alxas.training import distillation
 
     if out.resolve() == Path(teacher).resolve():
         raise AlxasError(f"The student would replace its teacher in {out}. Choose another folder.")

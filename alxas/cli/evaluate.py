@@ -17,9 +17,9 @@ def evaluate(
     import orjson
 
     from alxas.dataset.exchange import read_labels
+    from alxas.models.storage import load_model
     from alxas.progress import Progress
-    from alxas.surrogate.evaluation import evaluate as evaluate_models
-    from alxas.surrogate.model_files import load_model
+    from alxas.training.evaluation import evaluate as evaluate_models
 
     models = [load_model(model, one, device) for one in absorber.split(",")]
     with Progress.on_terminal() as progress:

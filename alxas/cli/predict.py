@@ -25,12 +25,12 @@ def predict(
     device: options.Device = None,
 ) -> None:
     """Predict spectra with error bars."""
+    from alxas.models.calibration import Calibration
+    from alxas.models.prediction_files import predict_batches, prediction_file
+    from alxas.models.storage import load_model
     from alxas.progress import Progress
     from alxas.structures.read import read_sites
     from alxas.structures.sites import by_structure
-    from alxas.surrogate.calibration import Calibration
-    from alxas.surrogate.model_files import load_model
-    from alxas.surrogate.prediction_files import predict_batches, prediction_file
 
     if plot:
         from alxas.report.plot import claim_plot, plot_spectra

@@ -22,11 +22,11 @@ def train(
     import numpy as np
 
     from alxas.dataset.exchange import read_labels
+    from alxas.models.registry import new_model, recipe_for, recipe_named
+    from alxas.models.storage import claim_model_folder, save_model
     from alxas.progress import Progress
     from alxas.settings import with_overrides
     from alxas.structures.sites import element
-    from alxas.surrogate.model_files import claim_model_folder, save_model
-    from alxas.surrogate.recipes import new_model, recipe_for, recipe_named
 
     claim_model_folder(out, element(absorber))
     recipe = recipe and recipe_named(recipe).recipe

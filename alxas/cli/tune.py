@@ -32,7 +32,7 @@ def tune(
     from alxas.progress import Progress
     from alxas.settings import with_overrides
     from alxas.structures.sites import element
-    from alxas.surrogate import tuning
+    from alxas.training import tuning
 
     given = with_overrides({}, overrides or [])
     search = tuning.Search(

@@ -18,16 +18,16 @@ from alxas.loop.run_folder import HISTORY, MODEL, RunFolder
 from alxas.loop.selection import SELECTORS, Candidates, Selector, given_first
 from alxas.loop.settings import LoopSettings
 from alxas.loop.survey import Scored, survey
+from alxas.models.descriptors import Environment
+from alxas.models.model import Model
+from alxas.models.protocol import Descriptor, KnowsCovariance, Prediction, Surrogate, enough_to_fit
+from alxas.models.storage import load_model, save_model
 from alxas.oracle.labeller import Labeller, all_failed
 from alxas.oracle.protocol import Oracle
 from alxas.oracle.resources import usable_cores
 from alxas.progress import SILENT, Progress
 from alxas.structures.clusters import equivalents_of
 from alxas.structures.sites import Site
-from alxas.surrogate.descriptors import Environment
-from alxas.surrogate.model import Model
-from alxas.surrogate.model_files import load_model, save_model
-from alxas.surrogate.protocol import Descriptor, KnowsCovariance, Prediction, Surrogate, enough_to_fit
 
 _CLOSING_AUDITS = 4
 

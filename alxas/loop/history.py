@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from alxas.dataset.labels import Label, Result
-from alxas.surrogate.calibration import COVERAGE, correlation_within
-from alxas.surrogate.metrics import Comparison, scores
-from alxas.surrogate.protocol import Prediction
+from alxas.models.calibration import COVERAGE, correlation_within
+from alxas.models.protocol import Prediction
+from alxas.training.metrics import Comparison, scores
 
 _RECENT_AUDITS, _AUDITS_TO_SHRINK = 50, 20
 

@@ -6,9 +6,9 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from alxas.models.protocol import Surrogate
 from alxas.structures.distortions import distort
 from alxas.structures.sites import Site
-from alxas.surrogate.protocol import Surrogate
 
 Item = TypeVar("Item")
 

@@ -7,9 +7,9 @@ from itertools import groupby
 import numpy as np
 
 from alxas.loop.proposers import Reservoir
+from alxas.models.protocol import Prediction, Surrogate
 from alxas.progress import Progress
 from alxas.structures.sites import Site, in_batches
-from alxas.surrogate.protocol import Prediction, Surrogate
 
 _MOST_KEPT = 4000
 

@@ -9,17 +9,17 @@ import torch
 
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
+from alxas.fitting.fit import Difference, Fit
+from alxas.fitting.frame import Frame, Links
+from alxas.models.model import DifferentiableModel
+from alxas.models.protocol import Prediction, enough_to_fit
+from alxas.physics.batch import within
 from alxas.progress import SILENT, Progress
-from alxas.refine.fit import Difference, Fit
-from alxas.refine.frame import Frame, Links
 from alxas.spectra.grids import edge_energy
 from alxas.spectra.measured import Spectrum
 from alxas.spectra.normalise import edge_step, find_edge, normalised
 from alxas.structures.clusters import cluster_around, equivalent_groups
 from alxas.structures.sites import Site, sites_of
-from alxas.surrogate.batch import within
-from alxas.surrogate.model import DifferentiableModel
-from alxas.surrogate.protocol import Prediction, enough_to_fit
 
 MOST_SITES = 40
 _BELOW, _MARGIN = 8.0, 14.0  # the default window starts this far below the edge, and ends this far before FEFF does

@@ -9,25 +9,25 @@ from ase import Atoms
 
 from alxas.dataset.labels import Failure, Label
 from alxas.errors import AlxasError
+from alxas.fitting.findings import findings, quantities
+from alxas.fitting.frame import Frame
+from alxas.fitting.freedom import moves_for
+from alxas.fitting.posterior import Peak, Posterior
+from alxas.fitting.restraints import EnergyPrior, Restraints
+from alxas.fitting.settings import Freedom, Sampling
 from alxas.loop.engine import Loop
 from alxas.loop.history import History
 from alxas.loop.run_folder import MODEL, RunFolder
 from alxas.loop.settings import LoopSettings
+from alxas.models.model import DifferentiableModel
+from alxas.models.storage import save_model
 from alxas.oracle.feff import Feff
 from alxas.oracle.labeller import Labeller
 from alxas.progress import SILENT, Progress
 from alxas.refine.edges import ByAbsorber, Edge, Measurement
-from alxas.refine.findings import findings, quantities
-from alxas.refine.frame import Frame
-from alxas.refine.freedom import moves_for
-from alxas.refine.posterior import Peak, Posterior
-from alxas.refine.restraints import EnergyPrior, Restraints
 from alxas.refine.result import EdgeResult, Refinement
 from alxas.refine.search import Search
-from alxas.refine.settings import Freedom, Sampling
 from alxas.structures.sites import Site, sites_of
-from alxas.surrogate.model import DifferentiableModel
-from alxas.surrogate.model_files import save_model
 
 WORST_STRAIN = 3.5
 """How many widths a restraint may be stretched by a fit that is believed."""

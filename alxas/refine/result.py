@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from ase import Atoms
 
+from alxas.fitting.fit import Fit
 from alxas.loop.history import History
 from alxas.refine.edges import Measurement
-from alxas.refine.fit import Fit
 
 WORST_R_FACTOR, WORST_DIFFERENCE_R_FACTOR = 0.01, 0.25
 """Beyond what the noise accounts for. Good XANES fits reach a few thousandths."""

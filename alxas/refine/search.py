@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from alxas.fitting import monte_carlo
+from alxas.fitting.moves import Move
+from alxas.fitting.posterior import Peak, Posterior, deviations
+from alxas.fitting.settings import Sampling
 from alxas.loop.run_folder import RunFolder
+from alxas.models.protocol import Surrogate
 from alxas.progress import Progress
-from alxas.refine import monte_carlo
 from alxas.refine.edges import ByAbsorber, Edge
-from alxas.refine.moves import Move
-from alxas.refine.posterior import Peak, Posterior, deviations
-from alxas.refine.settings import Sampling
 from alxas.structures.sites import Site
-from alxas.surrogate.protocol import Surrogate
 
 _MOST_CHAINS_KEPT = 128
 _SAVED = "search.json"

@@ -1,0 +1,1 @@
+"""The fit of a structure to a scan, with no FEFF and no folders."""

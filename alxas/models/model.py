@@ -1,0 +1,223 @@
+"""What the four recipes share: their domain, batching, calibration and the checks on what they are fed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from ase.data import chemical_symbols
+from torch import Tensor
+
+from alxas.dataset.labels import Label, Theory, of_one_theory, spectra_on
+from alxas.errors import AlxasError
+from alxas.models.calibration import Calibration, calibrate
+from alxas.models.protocol import FEWEST_GEOMETRIES, Prediction, enough_to_fit
+from alxas.models.threads import across_cores, shares
+from alxas.physics.batch import Batch, batch_of
+from alxas.progress import SILENT, Progress
+from alxas.settings import Settings
+from alxas.spectra.grids import grid_for
+from alxas.structures.checks import fault_in
+from alxas.structures.sites import Site, by_structure, element, geometry_key, is_periodic
+
+RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
+Dispatch = Callable[..., Future[Any]]
+MOST_CALIBRATED = 2000
+
+
+def each_result(
+    dispatch: Dispatch | None, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]
+) -> Iterator[Any]:
+    """The function's result for each task, in order: computed here, or all at once through `dispatch`."""
+    if dispatch is None:
+        return (function(*task) for task in tasks)
+    return (future.result() for future in [dispatch(function, *task) for task in tasks])
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    """The named device, or the GPU where there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise AlxasError(f"{name!r} is no device. Use cpu, cuda or cuda:1.") from None
+    if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
+        raise AlxasError(f"PyTorch sees no CUDA device {name!r} here. Use --device cpu.")
+    return device
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What a model was trained on."""
+
+    theory: Theory
+    energy: np.ndarray
+    elements: frozenset[int]
+    periodic: frozenset[bool]
+    labels: int
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Predictions of labels by a model that did not learn from their molecules."""
+
+    labels: Sequence[Label]
+    mu: np.ndarray
+    spread: np.ndarray
+    hints: np.ndarray | None = None
+
+
+class Model(ABC, Generic[RecipeSettings]):
+    recipe: ClassVar[str]
+    settings_type: ClassVar[type[Any]]
+    learns_from_all_absorbers: ClassVar[bool] = False
+    takes_new_elements: ClassVar[bool] = False
+    """Whether a trained model can go on to learn another element, or has to start again."""
+    cheap_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that can be changed on a trained model, whose next fit then reuses nearly all its work."""
+    sites_at_once: ClassVar[int] = 256
+    sites_worth_sharing: ClassVar[int] = 128
+    """Fewer are done before other threads would have woken."""
+
+    def __init__(self, absorber: str, settings: RecipeSettings | None = None, device: str | None = None) -> None:
+        self.absorber = element(absorber)
+        self.settings: RecipeSettings = settings or self.settings_type()
+        self.device = choose_device(device)
+        self.calibration = Calibration()
+        self.trained_on: Domain | None = None
+        self.dispatch: Dispatch | None = None
+        """Where set, such as to `Workers.train`, independent members are trained through it."""
+
+    @property
+    def domain(self) -> Domain:
+        if self.trained_on is None:
+            raise AlxasError("The model has not been trained yet.")
+        return self.trained_on
+
+    @property
+    def energy(self) -> np.ndarray:
+        return self.domain.energy
+
+    @property
+    def can_be_saved(self) -> bool:
+        return True
+
+    def refusal(self, site: Site) -> str | None:
+        if (domain := self.trained_on) is None:
+            return "the model has not been trained yet."
+        atoms = site.atoms
+        cure = "Label such structures (`alxas label`, or a screening campaign) and train on them."
+        if site.absorber != self.absorber:
+            return f"atom {site.index} is {site.absorber}, and the model is for {self.absorber}."
+        if (periodic := is_periodic(atoms)) not in domain.periodic:
+            if periodic:
+                return f"it is periodic, and the model knows only molecules. Remove a mere box (pbc). Else: {cure}"
+            return f"it is a molecule, and the model knows only crystals. {cure}"
+        if unseen := set(atoms.numbers.tolist()) - domain.elements:
+            return f"the model never saw {', '.join(chemical_symbols[number] for number in sorted(unseen))}. {cure}"
+        return None
+
+    def predict(self, sites: Sequence[Site], *, checked: bool = False) -> Prediction:
+        """`checked` says that the caller has already asked `refusal`, of structures from our readers."""
+        if not sites:
+            raise AlxasError(f"There is no {self.absorber} site to predict.")
+        for group in () if checked else by_structure(sites):
+            if reason := fault_in(group[0].atoms, as_is=True) or next(filter(None, map(self.refusal, group)), None):
+                raise AlxasError(f"{group[0].name}: {reason}")
+        mu, spread, hints = self._raw(sites)
+        return Prediction(
+            self.energy, mu, self.calibration.sigma(mu, spread, hints), spread, self.calibration.correlation
+        )
+
+    def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = SILENT) -> None:
+        """Learns from all the labels, starting from the present state where that still applies, and calibrates σ."""
+        labels = of_one_theory(labels)
+        own = [label for label in labels if label.site.absorber == self.absorber]
+        if not enough_to_fit(own):
+            raise AlxasError(
+                f"Training needs {self.absorber} labels of at least {FEWEST_GEOMETRIES} different geometries."
+            )
+        labels = labels if self.learns_from_all_absorbers else own
+        elements = frozenset().union(*(label.site.atoms.numbers.tolist() for label in labels))
+        before = self.trained_on
+        if before and before.theory == own[0].theory and (self.takes_new_elements or elements <= before.elements):
+            warm, energy, elements = True, before.energy, elements | before.elements
+        else:
+            warm, energy = False, grid_for(self.absorber, [label.energy for label in own])
+        periodic = frozenset(is_periodic(label.site.atoms) for label in labels)
+        self.trained_on = Domain(own[0].theory, energy, elements, periodic, len(own))
+        try:
+            if held_out := self._fit(labels, warm, rng, progress):
+                self._calibrate(held_out)
+        except BaseException:
+            self.trained_on = None
+            raise
+
+    def member_spectra(self, sites: Sequence[Site]) -> Tensor | None:
+        """(members, sites, energies), for a recipe that has members."""
+        return None
+
+    def calibrate(self, labels: Sequence[Label]) -> None:
+        """Fits σ anew, to labels that the model was not trained on."""
+        labels = labels[:MOST_CALIBRATED]
+        self._calibrate(HeldOut(labels, *self._raw([label.site for label in labels])))
+
+    def _calibrate(self, held_out: HeldOut) -> None:
+        if not np.isfinite(held_out.mu).all():
+            raise AlxasError("Training diverged. Check the labels with `alxas data audit`, or lower the learning rate.")
+        geometries = np.array([geometry_key(label.site.atoms) for label in held_out.labels])
+        truth = spectra_on(held_out.labels, self.energy)
+        self.calibration = calibrate(truth, held_out.mu, held_out.spread, geometries, held_out.hints)
+
+    def _raw(self, sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        def predicted(rows: slice) -> list[np.ndarray]:
+            return [part.cpu().numpy() for part in self._predict(sites[rows])]
+
+        if len(sites) < self.sites_worth_sharing:
+            with torch.inference_mode():
+                mu, spread, *hints = predicted(slice(None))
+        else:
+            with torch.no_grad():
+                parts = across_cores(predicted, shares(len(sites), self.sites_at_once, self.device), self.device)
+                mu, spread, *hints = map(np.concatenate, zip(*parts, strict=True))
+        return mu, spread, hints[0] if hints else None
+
+    @abstractmethod
+    def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut | None:
+        """Trains, and returns what to calibrate σ on."""
+
+    @abstractmethod
+    def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
+        """μ and the raw spread, each (sites, energies); and perhaps (sites, K) hints for the calibration."""
+
+    @abstractmethod
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The tensors and the plain values that `restore` needs."""
+
+    @abstractmethod
+    def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None: ...
+
+
+class DifferentiableModel(Model[RecipeSettings]):
+    """A model whose spectra are a torch function of the positions."""
+
+    @property
+    @abstractmethod
+    def radius(self) -> float:
+        """Atoms beyond this many Å from the absorber do not matter."""
+
+    @abstractmethod
+    def spectra(self, batch: Batch) -> Tensor:
+        """μ (sites, energies), differentiable with respect to `batch.vectors`."""
+
+    def spectra_on(self, batch: Batch, grid: np.ndarray) -> Tensor:
+        """The same on another grid, flat beyond the ends of the model's own."""
+        position = torch.from_numpy(np.interp(grid, self.energy, np.arange(len(self.energy)))).to(batch.vectors)
+        left = position.long().clamp(max=len(self.energy) - 2)
+        mu = self.spectra(batch)
+        return torch.lerp(mu[:, left], mu[:, left + 1], position - left)
+
+    def batch(self, sites: Sequence[Site]) -> Batch:
+        return batch_of(sites, self.radius).to(self.device)

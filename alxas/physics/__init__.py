@@ -1,0 +1,1 @@
+"""Multiple scattering in pure torch, with no labels and no learning."""

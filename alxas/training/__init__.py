@@ -1,0 +1,1 @@
+"""Scoring, tuning, distilling and auditing models."""
