@@ -52,7 +52,11 @@ def test_export_and_import_lose_nothing(cli, library):
 
 
 def test_packing_curves_again_changes_nothing(library):
-    assert Curves.unpack(library[0].packed_curves).pack() == library[0].packed_curves
+    old = library[0].curves
+    packed = old.pack(exafs=library[1].curves)
+    assert Curves.unpack(packed).pack(Curves.unpack_exafs(packed)) == packed
+    np.testing.assert_allclose(Curves.unpack(packed).phase_shifts[1], old.phase_shifts[1], atol=1e-12)
+    assert library[0].exafs_curves is None
 
 
 @pytest.mark.parametrize("harm", ["newer", "foreign", "text", "cut"])

@@ -63,7 +63,12 @@ def test_a_crash_carries_feffs_own_reason(workers):
 def test_an_l_edge_lies_where_it_should(workers):
     label = compute(workers, alxas.Site(molecule("SH2"), 0), edge="l3")
     assert label.energy[10] == pytest.approx(163, abs=8)
-    assert label.curves is None
+    near_edge, exafs = label.curves, label.exafs_curves
+    assert (near_edge.edge, list(near_edge.amplitudes), list(exafs.amplitudes)) == ("L3", [2, 0], [2, 0])
+    assert np.sqrt(2 * exafs.mesh[-1].real) / 0.529177 == pytest.approx(20, abs=0.01)
+    assert exafs.l_max[0] > 10
+    assert exafs.kinetic[0] == pytest.approx(near_edge.kinetic[near_edge.fermi_index], rel=1e-4)
+    assert near_edge.interstitial_level * 27.2114 == pytest.approx(-10.36, abs=0.05)
 
 
 def test_a_crystal_becomes_a_cluster_with_its_stoichiometry():

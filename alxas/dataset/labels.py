@@ -47,6 +47,11 @@ class Label:
     def curves(self) -> Curves | None:
         return None if self.packed_curves is None else Curves.unpack(self.packed_curves)
 
+    @property
+    def exafs_curves(self) -> Curves | None:
+        """The curves of the same potentials to k = 20 Å⁻¹, with every l that scatters there."""
+        return None if self.packed_curves is None else Curves.unpack_exafs(self.packed_curves)
+
     def on(self, grid: np.ndarray) -> np.ndarray:
         return resample(self.energy, self.mu, grid)
 

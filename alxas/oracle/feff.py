@@ -13,7 +13,7 @@ from pydantic import Field
 from alxas.dataset.labels import Failure, Label, Result, Theory
 from alxas.errors import AlxasError
 from alxas.oracle.feff_input import feff_input, second_tries
-from alxas.oracle.feff_output import Garbled, parse_curves, parse_spectrum
+from alxas.oracle.feff_output import Garbled, packed_curves, parse_spectrum
 from alxas.oracle.job import BUILT_IN, Job, Outcome, run_job
 from alxas.oracle.template import Template
 from alxas.oracle.workers import Workers
@@ -74,6 +74,7 @@ class Feff:
         try:
             text = feff_input(site, self.template)
             tries = second_tries(site, self.template)
+            exafs_text = feff_input(site, self.template.for_exafs_phases())
         except ValueError as error:
             result.set_result(Failure(site, self.theory, f"not sent to FEFF: {error}", runs=0))
             return result
@@ -86,7 +87,7 @@ class Feff:
 
         scratch = self.settings.scratch and str(Path(self.settings.scratch).resolve())
         self.workers.submit(
-            run_job, Job(text, tries, self.command, self.settings.time_limit, scratch)
+            run_job, Job(text, tries, self.command, self.settings.time_limit, scratch, exafs_text)
         ).add_done_callback(finish)
         return result
 
@@ -101,8 +102,7 @@ def result_of(site: Site, theory: Theory, files: Mapping[str, str], runs: int = 
         energy, mu = parse_spectrum(files)
     except ValueError as error:
         return Failure(site, theory, str(error), not isinstance(error, Garbled), runs, seconds)
-    curves = parse_curves(files)
-    return Label(site, theory, energy, mu, curves.pack() if curves else None, runs, seconds)
+    return Label(site, theory, energy, mu, packed_curves(files), runs, seconds)
 
 
 def _resolved(command: str) -> tuple[str, ...]:

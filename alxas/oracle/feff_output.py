@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from alxas.dataset.curves import Curves
 from alxas.dataset.labels import spectrum_fault
-from alxas.oracle.job import scf_fault
-from alxas.oracle.phase_file import parse_phase_file
+from alxas.oracle.job import EXAFS_PREFIX, scf_fault
+from alxas.oracle.phase_file import PhaseFile, parse_phase_file
 
 HIGHEST_MU = 100.0  # sharp white lines of converged runs reach 30
 LOWEST_MU = -0.5
+_UNREADABLE = (KeyError, ValueError, IndexError, StopIteration)
 
 
 class Garbled(ValueError):
@@ -38,35 +40,69 @@ def parse_spectrum(files: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
     return energy, mu
 
 
-def parse_curves(files: Mapping[str, str]) -> Curves | None:
-    """None unless the run is one that the scattering layer describes: a K edge, by FMS alone, with its files."""
-    header = files["xmu.dat"]
+def packed_curves(files: Mapping[str, str]) -> bytes | None:
+    """The run's curves, near the edge and for EXAFS, as far as it left whole phase files."""
     try:
-        phases = parse_phase_file(files["phase.bin"])
-        cross_section = _table(files["xsect.dat"], columns=5)
-        settings = files["fms.inp"].splitlines()
-        fms_radius = float(settings[3].split()[0])
-        l_max = [int(word) for word in settings[7].split()][: len(phases.numbers)]
-        norm = float(re.findall(r"normalize mu\s+(\S+)", header)[0])
-        muffin_tin, norman = np.array(re.findall(r"Rmt=\s*(\S+) Rnm=\s*(\S+)", header), float).T.tolist()
-    except (KeyError, ValueError, IndexError, StopIteration):
+        near_edge = _near_edge_curves(files)
+    except _UNREADABLE:
         return None
-    if not re.search(r"K +shell", header) or not re.search(r"\s0/ *\d+ paths used", header) or fms_radius <= 0:
-        return None
-    shifts = [
-        np.pad(rows, ((0, top + 1), (0, 0)))[: top + 1] for rows, top in zip(phases.phase_shifts, l_max, strict=True)
-    ]
-    # FEFF weights the Green's function with its two dipole elements. Together they are exp(2iδ₁) over its modulus.
-    amplitude = -cross_section[:, 2] * (phases.dipoles[:2] ** 2).sum(axis=0) / 3
-    curves = Curves(
-        phases.numbers, l_max, norman, muffin_tin, fms_radius, phases.fermi_index,
-        mesh=phases.mesh - phases.mesh[phases.fermi_index].real,
-        kinetic=phases.mesh - phases.reference,
-        background=(cross_section[:, 3] + 1j * cross_section[:, 4]) / norm,
-        amplitude=amplitude / norm,
+    try:
+        return near_edge.pack(_exafs_curves(files))
+    except _UNREADABLE:
+        return near_edge.pack()
+
+
+def _near_edge_curves(files: Mapping[str, str]) -> Curves:
+    """What FEFF's full multiple scattering starts from."""
+    header = files["xmu.dat"]
+    phases = parse_phase_file(files["phase.bin"])
+    settings = files["fms.inp"].splitlines()
+    l_max = [int(word) for word in settings[7].split()][: len(phases.numbers)]
+    shifts = [np.pad(rows, ((0, top + 1), (0, 0)))[: top + 1] for rows, top in zip(phases.lower_j, l_max, strict=True)]
+    curves = _curves(header, phases, shifts, files["xsect.dat"], len(phases.mesh))
+    s02 = float(re.findall(r"S02=\s*(\S+)", header)[0])
+    return replace(
+        curves,
+        fms_radius=max(float(settings[3].split()[0]), 0.0),
+        paths=int(re.findall(r"(\d+)/ *\d+ paths used", header)[0]),
+        amplitudes={final_l: s02 * amplitude for final_l, amplitude in curves.amplitudes.items()},
+    )
+
+
+def _exafs_curves(files: Mapping[str, str]) -> Curves:
+    """What FEFF's paths start from, with S0² = 1, and on the scale of the near-edge spectrum."""
+    phases = parse_phase_file(files[EXAFS_PREFIX + "phase.bin"])
+    shifts = phases.mean_phase_shifts()
+    return _curves(files["xmu.dat"], phases, shifts, files[EXAFS_PREFIX + "xsect.dat"], phases.points)
+
+
+def _curves(header: str, phases: PhaseFile, shifts: list[np.ndarray], xsect: str, energies: int) -> Curves:
+    """The curves on the first `energies` of the mesh. `header` is that of `xmu.dat`."""
+    kept = slice(energies)
+    norm = float(re.findall(r"normalize mu\s+(\S+)", header)[0])
+    muffin_tin, norman = np.array(re.findall(r"Rmt=\s*(\S+) Rnm=\s*(\S+)", header), float).T.tolist()
+    cross_section, real, imaginary = _table(xsect, columns=5)[kept, 2:].T / norm
+    amplitudes = {final_l: cross_section * weight[kept] for final_l, weight in phases.dipole_weights().items()}
+    shifts = [rows[:, kept] for rows in shifts]
+    if not np.isfinite(np.vstack([real, imaginary, *amplitudes.values(), *shifts])).all():
+        raise ValueError("the curves hold NaN")
+    fermi_level = float(phases.mesh[phases.fermi_index].real)
+    return Curves(
+        numbers=phases.numbers,
+        l_max=[len(rows) - 1 for rows in shifts],
+        norman_radii=norman,
+        muffin_tin_radii=muffin_tin,
+        fms_radius=0.0,
+        fermi_index=phases.fermi_index,
+        mesh=phases.mesh[kept] - fermi_level,
+        kinetic=(phases.mesh - phases.reference)[kept],
+        background=real + 1j * imaginary,
+        amplitudes=amplitudes,
         phase_shifts=shifts,
-    )  # fmt: skip
-    return curves if np.isfinite(np.vstack([curves.background, curves.amplitude, *shifts])).all() else None
+        edge=phases.edge,
+        fermi_level=fermi_level,
+        cross_section=cross_section,
+    )
 
 
 def engine_of(files: Mapping[str, str]) -> str:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 KEPT_FILES = ("xmu.dat", "log1.dat", "phase.bin", "xsect.dat", "fms.inp")
+PHASE_FILES = ("phase.bin", "xsect.dat")
+EXAFS_PREFIX = "exafs/"  # before the names of the second pass's files
 BUILT_IN = (sys.executable, "-P", str(Path(__file__).with_name("feff10_stages.py")))
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -22,6 +24,7 @@ class Job:
     command: Sequence[str]
     time_limit: float
     scratch: str | None
+    exafs_text: str | None = None  # the input of a second pass in the same folder
 
 
 @dataclass
@@ -63,22 +66,42 @@ def _attempt(job: Job, text: str) -> Outcome:
     scratch = job.scratch or os.environ.get("ALXAS_TMPDIR") or None
     with tempfile.TemporaryDirectory(prefix="alxas-feff-", dir=scratch, ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        (folder / "feff.inp").write_text(text)
-        with (folder / "terminal.txt").open("wb") as terminal:
-            process = subprocess.Popen(
-                on_lifeline(job.command, os.getpid(), name), cwd=folder, env=os.environ | _ONE_THREAD,
-                stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal, start_new_session=True,
-            )  # fmt: skip
-            try:
-                status = process.wait(job.time_limit)
-            except subprocess.TimeoutExpired:
-                process.terminate()
-                process.wait()
-                return Outcome(reason=f"no result within the time limit of {job.time_limit:g} s", lasting=False)
+        status = _run(job, text, folder)
+        if status is None:
+            return Outcome(reason=f"no result within the time limit of {job.time_limit:g} s", lasting=False)
         files = read_files(folder)
-        if status == 0 and "xmu.dat" in files:
-            return Outcome(files, scf_fault(files.get("log1.dat", "")))
-        return _crash(folder, status)
+        if status != 0 or "xmu.dat" not in files:
+            return _crash(folder, status)
+        if fault := scf_fault(files.get("log1.dat", "")):
+            return Outcome(files, fault)
+        return Outcome(files | _exafs_files(job, folder))
+
+
+def _exafs_files(job: Job, folder: Path) -> dict[str, str]:
+    """The phase files of the second pass. A label is whole without them, so a failure here only leaves them out."""
+    if job.exafs_text is None or not all((folder / name).is_file() for name in PHASE_FILES):
+        return {}
+    for name in PHASE_FILES:
+        (folder / name).unlink()
+    if _run(job, job.exafs_text, folder) != 0:
+        return {}
+    return {EXAFS_PREFIX + name: text for name, text in read_files(folder).items() if name in PHASE_FILES}
+
+
+def _run(job: Job, text: str, folder: Path) -> int | None:
+    """FEFF's exit status on this input, or None at the time limit."""
+    (folder / "feff.inp").write_text(text)
+    with (folder / "terminal.txt").open("wb") as terminal:
+        process = subprocess.Popen(
+            on_lifeline(job.command, os.getpid(), str(folder)), cwd=folder, env=os.environ | _ONE_THREAD,
+            stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal, start_new_session=True,
+        )  # fmt: skip
+        try:
+            return process.wait(job.time_limit)
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            process.wait()
+            return None
 
 
 def _crash(folder: Path, status: int) -> Outcome:

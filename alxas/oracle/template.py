@@ -13,6 +13,7 @@ from alxas.structures.sites import Site, is_periodic
 
 _STRUCTURE_CARDS = ("TITL", "POTE", "ATOM", "END")  # FEFF goes by a card's first four letters
 _OWN_STRUCTURE = ("CIF", "LATT", "RECI", "TARG", "INCL", "LOAD", "RMUL", "OVER", "HOLE")
+_NEAR_EDGE_MESH = ("XANE", "EGRI", "E_GR", "K_GR", "EXP_")
 _NOT_INVARIANT = ("POLA", "ELLI", "ION", "FOLP")
 
 
@@ -66,6 +67,11 @@ class Template:
     def with_card(self, card: str, values: list[str]) -> "Template":
         others = [line for line in self.cards if line.split()[0][:4] != card[:4]]
         return Template((" ".join([card, *values]), *others))
+
+    def for_exafs_phases(self) -> "Template":
+        """The cards of a second pass, which makes phase shifts to k = 20 Å⁻¹ from the potentials of the first."""
+        cards = tuple(card for card in self.cards if card[:4] not in _NEAR_EDGE_MESH)
+        return Template(cards).with_card("EXAFS", ["20"]).with_card("CONTROL", ["0", "1", "0", "0", "0", "0"])
 
     def radius(self, card: str) -> float:
         """The radius on the FMS, SCF or RPATH card in Å; 0 without one."""
