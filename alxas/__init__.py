@@ -25,12 +25,13 @@ _HOMES = {
     "oracle.labeller": "Labeller",
     "oracle.replay": "Replay",
     "models.protocol": "Surrogate Descriptor Prediction",
+    "models.by_absorber": "ByAbsorber",
     "models.registry": "new_model",
     "models.storage": "load_model save_model",
     "training.metrics": "Comparison scores",
     "models.prediction_files": "predict_batches prediction_file",
     "training.evaluation": "evaluate",
-    "training.tuning": "Search tune",
+    "training.tuning": "GridSearch tune",
     "training.distillation": "lessons distil",
     "training.audit": "suspects",
     "loop.proposers": "Proposer Distortions Pool",
@@ -47,10 +48,12 @@ _HOMES = {
     "campaign.run": "run_campaign",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-__all__ = sorted(_MODULES)
+_ALIASES = {"Search": "GridSearch"}
+__all__ = sorted(_MODULES | _ALIASES)
 
 
 def __getattr__(name: str) -> Any:
+    name = _ALIASES.get(name, name)
     if name not in _MODULES:
         raise AttributeError(f"module 'alxas' has no attribute {name!r}")
     return getattr(import_module(f"alxas.{_MODULES[name]}"), name)

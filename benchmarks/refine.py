@@ -15,7 +15,7 @@ from plain import PlainEnsemble
 
 import alxas
 from alxas.fitting import monte_carlo
-from alxas.refine.edges import ByAbsorber
+from alxas.models.by_absorber import ByAbsorber
 from alxas.refine.search import Search
 from alxas.structures.qm9 import qm9_molecules
 

@@ -95,7 +95,7 @@ CASES = [
     ("train in.sqlite --absorber O --recipe direct -o out", 100, lambda: train("direct")),
     ("train in.sqlite --absorber O --recipe ridge -o out", 2000, lambda: train("ridge")),
     ("evaluate in.sqlite --absorber O", 40, lambda: alxas.evaluate([alxas.load_model("scattering", "O")], stored())),
-    ("tune in.sqlite --absorber O -o out", 400, lambda: alxas.tune(alxas.Search("ridge", ["O"]), stored(), "own")),
+    ("tune in.sqlite --absorber O -o out", 400, lambda: alxas.tune(alxas.GridSearch("ridge", ["O"]), stored(), "own")),
 ]
 
 

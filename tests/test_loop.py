@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -145,3 +146,37 @@ def test_a_loop_as_a_notebook_runs_it(tmp_path, capsys):
     assert status(tmp_path)["state"] == "finished"
     with pytest.raises(alxas.AlxasError, match="was closed"):
         loop.run()
+
+
+def test_models_by_absorber_are_checkpointed_and_resume_without_training(tmp_path, monkeypatch):
+    pool = [alxas.Site(site.atoms, index) for index in (0, 1) for site in waters(40)]
+
+    def both():
+        return alxas.ByAbsorber([alxas.new_model("ridge", absorber, {"features": 64}) for absorber in "OH"])
+
+    first = run(tmp_path, StandIn(), both(), pool, threshold=0, budget=24)
+    monkeypatch.setattr(alxas.ByAbsorber, "fit", lambda *_: pytest.fail("it trained again"))
+    again = run(tmp_path, StandIn(), both(), pool, threshold=0, budget=24)
+    for site in (pool[0], pool[-1]):
+        expected = first.predict([site]).mu
+        np.testing.assert_allclose(again.predict([site]).mu, expected, atol=1e-5)
+        np.testing.assert_allclose(alxas.load_model(tmp_path, site.absorber).predict([site]).mu, expected, atol=1e-5)
+
+
+def test_models_by_absorber_have_the_covariance_of_their_parts():
+    parts = [alxas.load_model("scattering", absorber) for absorber in "OC"]
+    sites = [alxas.Site(molecule("CH3OH"), 1), alxas.Site(molecule("CH3OH"), 0), *waters(1)]
+    covariance = alxas.ByAbsorber(parts).covariance(sites)
+    np.testing.assert_allclose(covariance[::2, ::2], parts[0].covariance(sites[::2]))
+    assert covariance[0, 1] == 0 < covariance[1, 1]
+    assert not hasattr(alxas.ByAbsorber([alxas.new_model("ridge", "O")]), "covariance")
+
+
+@pytest.mark.parametrize(("needs", "first_fit"), [(None, 4), (1, 1), (6, 6)])
+def test_a_surrogate_may_say_how_many_labels_it_needs(tmp_path, needs, first_fit):
+    sizes = []
+    surrogate = SimpleNamespace(refusal=lambda _: "untrained", fit=lambda labels, *_: sizes.append(len(labels)))
+    if needs:
+        surrogate.can_fit = lambda labels: len(labels) >= needs
+    run(tmp_path, StandIn(), surrogate, waters(20), batch=1, budget=7, overlap=False)
+    assert sizes == list(range(first_fit, 8))

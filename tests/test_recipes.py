@@ -27,9 +27,20 @@ def data():
     return alxas.shipped_labels(absorber="O")[:200], alxas.shipped_labels("test", "O")[:20]
 
 
-@pytest.fixture(scope="module", params=QUICK)
-def model(request, data):
-    model = alxas.new_model(request.param, "O", QUICK[request.param])
+def untrained(kind, device=None):
+    if kind == "by absorber":
+        return alxas.ByAbsorber([alxas.new_model("ridge", absorber, QUICK["ridge"], device) for absorber in "ON"])
+    return alxas.new_model(kind, "O", QUICK[kind], device)
+
+
+@pytest.fixture(scope="module", params=[*QUICK, "by absorber"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(kind, data):
+    model = untrained(kind)
     model.fit(data[0], np.random.default_rng(0))
     return model
 
@@ -38,7 +49,7 @@ def test_it_beats_the_mean_spectrum_with_a_sane_error_bar(model, data):
     comparison = alxas.Comparison.of(model, data[1])
     assert (
         comparison.errors.mean()
-        < 0.8 * np.abs(comparison.truth - spectra_on(data[0], model.energy).mean(axis=0)).mean()
+        < 0.8 * np.abs(comparison.truth - spectra_on(data[0], comparison.prediction.energy).mean(axis=0)).mean()
     )
     assert 0.8 < alxas.scores(comparison)["coverage"] <= 1
 
@@ -61,15 +72,20 @@ def test_a_site_does_not_depend_on_its_batch(model, data):
 
 def test_files_round_trip(model, data, tmp_path):
     alxas.save_model(model, tmp_path)
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors"]
+    assert sorted(path.suffix for path in tmp_path.rglob("*.*")) == [".json", ".safetensors"]
     sites = [label.site for label in data[1][:3]]
-    old, new = model.predict(sites), alxas.load_model(tmp_path).predict(sites)
+    old, new = model.predict(sites), alxas.load_model(tmp_path, "O").predict(sites)
     np.testing.assert_allclose([old.mu, old.sigma], [new.mu, new.sigma], atol=1e-5)
 
 
-def test_retraining_a_loaded_model_learns_the_new_labels(model, data, tmp_path):
+def test_retraining_a_resumed_model_learns_the_new_labels(kind, model, data, tmp_path):
+    copy = untrained(kind)
+    assert not copy.resume(tmp_path)
     alxas.save_model(model, tmp_path)
-    copy = alxas.load_model(tmp_path)
+    assert copy.resume(tmp_path)
+    assert alxas.Comparison.of(copy, data[1]).errors == pytest.approx(
+        alxas.Comparison.of(model, data[1]).errors, abs=1e-5
+    )
     copy.fit(data[0] + data[1], np.random.default_rng(1))
     assert alxas.Comparison.of(copy, data[1]).errors.mean() < alxas.Comparison.of(model, data[1]).errors.mean()
 
@@ -112,7 +128,7 @@ def test_gradients_agree_with_finite_differences(model):
 @pytest.mark.parametrize("harm", ["newer", "weights", "description"])
 def test_a_damaged_or_newer_model_is_refused_and_untouched(model, tmp_path, harm):
     alxas.save_model(model, tmp_path)
-    description, weights = tmp_path / "model.json", next(tmp_path.glob("*.safetensors"))
+    description, weights = next(tmp_path.rglob("model.json")), next(tmp_path.rglob("*.safetensors"))
     if harm == "weights":
         weights.write_bytes(weights.read_bytes()[:-4] + b"\1\2\3\4")
     else:
@@ -123,7 +139,7 @@ def test_a_damaged_or_newer_model_is_refused_and_untouched(model, tmp_path, harm
             alxas.save_model(model, tmp_path)
     before = description.read_bytes(), weights.read_bytes()
     with pytest.raises(alxas.AlxasError, match="newer" if harm == "newer" else "damaged"):
-        alxas.load_model(tmp_path)
+        alxas.load_model(tmp_path, "O")
     assert (description.read_bytes(), weights.read_bytes()) == before
 
 
@@ -132,19 +148,19 @@ def test_the_gpu_agrees_with_the_cpu(model, data, tmp_path):
     alxas.save_model(model, tmp_path)
     sites = [label.site for label in data[1]]
     np.testing.assert_allclose(
-        *(alxas.load_model(tmp_path, device=name).predict(sites).mu for name in ("cpu", "cuda")), atol=5e-3
+        *(alxas.load_model(tmp_path, "O", name).predict(sites).mu for name in ("cpu", "cuda")), atol=5e-3
     )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_the_gpu_trains_and_retrains(model, data):
-    other = alxas.new_model(model.recipe, "O", QUICK[model.recipe], "cuda")
+def test_the_gpu_trains_and_retrains(kind, model, data):
+    other = untrained(kind, "cuda")
     for count in (180, 200):
         other.fit(data[0][:count], np.random.default_rng(0))
     assert alxas.Comparison.of(other, data[1]).errors.mean() < 1.5 * alxas.Comparison.of(model, data[1]).errors.mean()
 
 
-def test_one_geometry_is_too_few_for_an_error_bar(model, library):
+def test_one_geometry_is_too_few_for_an_error_bar(kind, library):
     labels = [label for label in library if label.site.absorber == "O"][:1] * 5
     with pytest.raises(alxas.AlxasError, match="different geometries"):
-        type(model)("O").fit(labels, np.random.default_rng(0))
+        untrained(kind).fit(labels, np.random.default_rng(0))

@@ -19,7 +19,6 @@ from alxas.loop.engine import Loop
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import RunFolder
 from alxas.models.model import Model
-from alxas.models.protocol import enough_to_fit
 from alxas.models.registry import recipe_named
 from alxas.models.scattering.model import MOST_SCATTERERS
 from alxas.models.storage import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
@@ -112,7 +111,7 @@ class Context:
     def starting_model(self, absorber: str | None = None) -> Model[Any]:
         """The shipped model where it applies; else one trained on the starting labels; else an untrained one."""
         model = self.new_model(absorber)
-        if not enough_to_fit(self.known, model.absorber):
+        if not model.can_fit(self.known):
             return model
         shipped = (
             self.campaign.start == "shipped" and self.recipe in SHIPPED_RECIPES and model.absorber in SHIPPED_ABSORBERS

@@ -26,9 +26,10 @@ def distil(
     import numpy as np
 
     from alxas.dataset.exchange import read_labels
+    from alxas.models.checkpoint import claim_model_folder
     from alxas.models.direct.model import Direct
     from alxas.models.direct.network import DirectSettings
-    from alxas.models.storage import claim_model_folder, load_model, save_model
+    from alxas.models.storage import load_model, save_model
     from alxas.progress import Progress
     from alxas.settings import with_overrides
     from alxas.structures.read import read_structures

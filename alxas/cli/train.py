@@ -22,8 +22,9 @@ def train(
     import numpy as np
 
     from alxas.dataset.exchange import read_labels
+    from alxas.models.checkpoint import claim_model_folder
     from alxas.models.registry import new_model, recipe_for, recipe_named
-    from alxas.models.storage import claim_model_folder, save_model
+    from alxas.models.storage import save_model
     from alxas.progress import Progress
     from alxas.settings import with_overrides
     from alxas.structures.sites import element

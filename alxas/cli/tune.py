@@ -35,12 +35,12 @@ def tune(
     from alxas.training import tuning
 
     given = with_overrides({}, overrides or [])
-    search = tuning.Search(
+    search = tuning.GridSearch(
         recipe=recipe.lower(),
         absorbers=[element(one) for one in absorber.split(",")],
         space={key: value if isinstance(value, list) else [value] for key, value in given.items()},
-        metrics=_words(metrics) or tuning.Search.metrics,
-        selection=_words(best_model_selection) or tuning.Search.selection,
+        metrics=_words(metrics) or tuning.GridSearch.metrics,
+        selection=_words(best_model_selection) or tuning.GridSearch.selection,
         trials=trials,
         seed=seed,
         device=device,

@@ -1,11 +1,13 @@
 """What a loop has done: all that it needs to resume, and all that its report shows."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from alxas.dataset.labels import Label, Result
+from alxas.loop.run_folder import HISTORY, damaged, read_json
 from alxas.models.calibration import COVERAGE, correlation_within
 from alxas.models.protocol import Prediction
 from alxas.training.metrics import Comparison, scores
@@ -98,3 +100,12 @@ class History(BaseModel):
     def _scores(self) -> np.ndarray:
         recent = [choice.scores for choice in self.audits[-_RECENT_AUDITS:] if choice.scores]
         return np.array([row for row in recent if len(row) == len(recent[-1])]) if recent else np.empty((0, 1))
+
+
+def read_history(folder: Path) -> History:
+    """The history of the loop in a run's folder; an empty one before its first round."""
+    content = read_json(folder / HISTORY)
+    try:
+        return History.model_validate({} if content is None else content)
+    except ValidationError:
+        raise damaged(folder / HISTORY) from None

@@ -70,7 +70,11 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes()) if path.exists() else None
     except ValueError:
-        raise AlxasError(f"{path} is damaged. It was left untouched.") from None
+        raise damaged(path) from None
+
+
+def damaged(path: Path) -> AlxasError:
+    return AlxasError(f"{path} is damaged. It was left untouched.")
 
 
 def read_marker(folder: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -11,9 +12,11 @@ import torch
 from ase.data import chemical_symbols
 from torch import Tensor
 
-from alxas.dataset.labels import Label, Theory, of_one_theory, spectra_on
+from alxas.dataset.labels import Label, of_one_theory, spectra_on
 from alxas.errors import AlxasError
 from alxas.models.calibration import Calibration, calibrate
+from alxas.models.checkpoint import holds_checkpoint_of, read_checkpoint, write_checkpoint
+from alxas.models.domain import Domain
 from alxas.models.protocol import FEWEST_GEOMETRIES, Prediction, enough_to_fit
 from alxas.models.threads import across_cores, shares
 from alxas.physics.batch import Batch, batch_of
@@ -46,17 +49,6 @@ def choose_device(name: str | None = None) -> torch.device:
     if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
         raise AlxasError(f"PyTorch sees no CUDA device {name!r} here. Use --device cpu.")
     return device
-
-
-@dataclass(frozen=True)
-class Domain:
-    """What a model was trained on."""
-
-    theory: Theory
-    energy: np.ndarray
-    elements: frozenset[int]
-    periodic: frozenset[bool]
-    labels: int
 
 
 @dataclass(frozen=True)
@@ -101,8 +93,27 @@ class Model(ABC, Generic[RecipeSettings]):
         return self.domain.energy
 
     @property
+    def is_trained(self) -> bool:
+        return self.trained_on is not None
+
+    @property
     def can_be_saved(self) -> bool:
         return True
+
+    def save(self, folder: Path) -> None:
+        write_checkpoint(self, folder)
+
+    def resume(self, folder: Path) -> bool:
+        if not holds_checkpoint_of(self, folder):
+            return False
+        kind = type(self)
+        saved = read_checkpoint(folder, lambda _: kind, self.absorber, str(self.device))
+        saved.dispatch = self.dispatch
+        self.__dict__ = saved.__dict__  # all at once, so that nothing cached from the old state survives
+        return True
+
+    def can_fit(self, labels: Sequence[Label]) -> bool:
+        return enough_to_fit(labels, self.absorber)
 
     def refusal(self, site: Site) -> str | None:
         if (domain := self.trained_on) is None:
@@ -135,7 +146,7 @@ class Model(ABC, Generic[RecipeSettings]):
         """Learns from all the labels, starting from the present state where that still applies, and calibrates σ."""
         labels = of_one_theory(labels)
         own = [label for label in labels if label.site.absorber == self.absorber]
-        if not enough_to_fit(own):
+        if not self.can_fit(labels):
             raise AlxasError(
                 f"Training needs {self.absorber} labels of at least {FEWEST_GEOMETRIES} different geometries."
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -12,7 +13,7 @@ from alxas.progress import Progress
 from alxas.structures.sites import Site, geometry_key
 
 FEWEST_GEOMETRIES = 4
-"""No model is asked to fit fewer: it takes several to measure an error bar."""
+"""Unless it says otherwise, no model is asked to fit fewer: it takes several to measure an error bar."""
 
 _MOST_COMPARED = 300
 
@@ -95,6 +96,30 @@ class Surrogate(Protocol):
 
     def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = ...) -> None:
         """Learns from all the labels so far. It may start from what it learned before."""
+
+
+@runtime_checkable
+class KnowsItsNeeds(Protocol):
+    """What a surrogate may add, to be fitted to fewer or more than `FEWEST_GEOMETRIES`."""
+
+    def can_fit(self, labels: Sequence[Label]) -> bool:
+        """Whether these labels are enough to learn from."""
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """What a surrogate may add, so that a resumed loop need not train it again."""
+
+    @property
+    def is_trained(self) -> bool: ...
+
+    @property
+    def can_be_saved(self) -> bool: ...
+
+    def save(self, folder: Path) -> None: ...
+
+    def resume(self, folder: Path) -> bool:
+        """Takes the state that `save` left in the folder, and says whether there was one."""
 
 
 @runtime_checkable

@@ -12,9 +12,7 @@ from alxas.errors import AlxasError
 from alxas.fitting.fit import Difference, Fit
 from alxas.fitting.frame import Frame, Links
 from alxas.models.model import DifferentiableModel
-from alxas.models.protocol import Prediction, enough_to_fit
 from alxas.physics.batch import within
-from alxas.progress import SILENT, Progress
 from alxas.spectra.grids import edge_energy
 from alxas.spectra.measured import Spectrum
 from alxas.spectra.normalise import edge_step, find_edge, normalised
@@ -141,21 +139,3 @@ class Edge:
     def _cluster(self, index: int, radius: float) -> Links:
         cluster = cluster_around(Site(self.frame.atoms, index), radius if self.frame.periodic else np.inf)
         return Links(np.full(len(cluster.indices), index), cluster.indices, cluster.images)
-
-
-class ByAbsorber:
-    """Several models as one surrogate, for the loop. Each call to `predict` is for one absorber."""
-
-    def __init__(self, models: Sequence[DifferentiableModel[Any]]) -> None:
-        self.models = {model.absorber: model for model in models}
-
-    def refusal(self, site: Site) -> str | None:
-        return self.models[site.absorber].refusal(site)
-
-    def predict(self, sites: Sequence[Site]) -> Prediction:
-        return self.models[sites[0].absorber].predict(sites)
-
-    def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = SILENT) -> None:
-        for absorber, model in self.models.items():
-            if enough_to_fit(labels, absorber):
-                model.fit(labels, rng, progress)

@@ -19,12 +19,12 @@ from alxas.loop.engine import Loop
 from alxas.loop.history import History
 from alxas.loop.run_folder import MODEL, RunFolder
 from alxas.loop.settings import LoopSettings
+from alxas.models.by_absorber import ByAbsorber
 from alxas.models.model import DifferentiableModel
-from alxas.models.storage import save_model
 from alxas.oracle.feff import Feff
 from alxas.oracle.labeller import Labeller
 from alxas.progress import SILENT, Progress
-from alxas.refine.edges import ByAbsorber, Edge, Measurement
+from alxas.refine.edges import Edge, Measurement
 from alxas.refine.result import EdgeResult, Refinement
 from alxas.refine.search import Search
 from alxas.structures.sites import Site, sites_of
@@ -85,13 +85,12 @@ class Refiner:
         )
         saved = folder.read(_RESULT)
         if not saved or saved["loop"] != engine.settings.model_dump():
-            if any(model.trained_on is None for model in models):
+            if not surrogate.is_trained and surrogate.can_fit(known):
                 surrogate.fit(known, np.random.default_rng(seed), progress)
             engine.run()
             saved = self._sample(search, np.random.default_rng([seed, 2])) | {"loop": engine.settings.model_dump()}
             folder.write(_RESULT, saved)
-            for model in models:
-                save_model(model, folder.path / MODEL / (model.absorber if len(models) > 1 else ""))
+            surrogate.save(folder.path / MODEL)
         for edge, estimates in zip(self.edges, saved["fits"], strict=True):
             edge.fit = edge.fit.with_estimates(estimates)
         peak = Peak(np.array(saved["state"]), 0.0, np.array(saved["curvature"]))

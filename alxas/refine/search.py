@@ -11,9 +11,11 @@ from alxas.fitting.moves import Move
 from alxas.fitting.posterior import Peak, Posterior, deviations
 from alxas.fitting.settings import Sampling
 from alxas.loop.run_folder import RunFolder
+from alxas.models.by_absorber import ByAbsorber
+from alxas.models.model import DifferentiableModel
 from alxas.models.protocol import Surrogate
 from alxas.progress import Progress
-from alxas.refine.edges import ByAbsorber, Edge
+from alxas.refine.edges import Edge
 from alxas.structures.sites import Site
 
 _MOST_CHAINS_KEPT = 128
@@ -28,7 +30,7 @@ class Search:
         self,
         prior: Posterior,
         edges: Sequence[Edge],
-        models: ByAbsorber,
+        models: ByAbsorber[DifferentiableModel[Any]],
         sampling: Sampling,
         folder: RunFolder,
         progress: Progress,

@@ -16,9 +16,10 @@ from alxas.dataset.labels import Label
 from alxas.dataset.splits import split
 from alxas.errors import AlxasError
 from alxas.files import claim_folder, write_text
+from alxas.models.checkpoint import claim_model_folder
 from alxas.models.model import Dispatch, Model, each_result
 from alxas.models.registry import new_model, recipe_named
-from alxas.models.storage import claim_model_folder, save_model
+from alxas.models.storage import save_model
 from alxas.progress import SILENT, Progress
 from alxas.training.metrics import Comparison, as_loss, base_metric, scores_by_species
 
@@ -34,7 +35,9 @@ _TRIALS = "trials.csv"
 
 
 @dataclass(frozen=True)
-class Search:
+class GridSearch:
+    """A grid of a recipe's hyperparameters, and the metrics that its trials are judged by."""
+
     recipe: str
     absorbers: Sequence[str]
     space: Space = field(default_factory=dict)
@@ -52,7 +55,7 @@ class Search:
 
 
 def tune(
-    search: Search,
+    search: GridSearch,
     labels: Sequence[Label],
     folder: str | Path,
     dispatch: Dispatch | None = None,
@@ -115,7 +118,7 @@ def best_of(losses: np.ndarray) -> int:
 
 
 def run_trials(
-    search: Search, family: list[dict[str, Any]], train: Sequence[Label], valid: Sequence[Label], names: list[str]
+    search: GridSearch, family: list[dict[str, Any]], train: Sequence[Label], valid: Sequence[Label], names: list[str]
 ) -> list[tuple[dict[str, Any], list[Model[Any]]]]:
     """Trials that differ only in cheap settings, on one model per absorber."""
     models = [new_model(search.recipe, absorber, family[0], search.device) for absorber in search.absorbers]
@@ -143,7 +146,7 @@ def _on_cpu(model: Model[Any]) -> Model[Any]:
     return copy
 
 
-def _families(search: Search, rng: np.random.Generator) -> list[list[dict[str, Any]]]:
+def _families(search: GridSearch, rng: np.random.Generator) -> list[list[dict[str, Any]]]:
     kind, space = recipe_named(search.recipe), search.whole_space
     if not 0 < (size := np.prod([len(values) for values in space.values()], dtype=float)) <= MOST_TRIALS:
         raise AlxasError(f"The search space has {size:,.0f} points. It needs between 1 and {MOST_TRIALS:,}.")
