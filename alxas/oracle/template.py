@@ -9,7 +9,8 @@ from ase.data import atomic_numbers
 from alxas.errors import AlxasError
 from alxas.files import bundled
 from alxas.settings import suggest
-from alxas.structures.sites import Site, is_periodic
+from alxas.structures.composition import Radii, is_condensed
+from alxas.structures.sites import Site
 
 _STRUCTURE_CARDS = ("TITL", "POTE", "ATOM", "END")  # FEFF goes by a card's first four letters
 _OWN_STRUCTURE = ("CIF", "LATT", "RECI", "TARG", "INCL", "LOAD", "RMUL", "OVER", "HOLE")
@@ -57,9 +58,9 @@ class Template:
 
     @classmethod
     def suited_to(cls, site: Site, edge: str | None = None) -> "Template":
-        """`crystal` for a periodic cell, `complex` for an absorber beyond argon, and otherwise the paper's cards."""
+        """`crystal` in a solid or a liquid, `complex` for an absorber beyond argon, and otherwise `molecule`."""
         heavy = atomic_numbers[site.absorber] > atomic_numbers["Ar"]
-        return cls.load("crystal" if is_periodic(site.atoms) else "complex" if heavy else "molecule", edge)
+        return cls.load("crystal" if is_condensed(site) else "complex" if heavy else "molecule", edge)
 
     def values(self, card: str) -> list[str] | None:
         return next((line.split()[1:] for line in self.cards if line.split()[0][:4] == card[:4]), None)
@@ -79,6 +80,17 @@ class Template:
             return max(float((self.values(card) or ["0"])[0]), 0.0)
         except ValueError:
             raise AlxasError(f"The FEFF template's {card} card must start with a radius in Å.") from None
+
+    @property
+    def radii(self) -> Radii:
+        return Radii.of_cards(self.cards)
+
+    def with_radii(self, radii: Radii) -> "Template":
+        template = self
+        for card, radius in (("SCF", radii.scf), ("FMS", radii.fms)):
+            if radius != self.radius(card):
+                template = template.with_card(card, [str(radius), *(self.values(card) or [])[1:]])
+        return template
 
     @property
     def edge(self) -> str:
