@@ -12,7 +12,7 @@ _HOMES = {
     "structures.sites": "Site sites_of",
     "structures.read": "read_structures read_sites",
     "structures.distortions": "distort",
-    "spectra.measured": "Spectrum read_spectrum",
+    "spectra.measured": "Spectrum read_spectrum read_spectra",
     "dataset.labels": "Label Failure Theory",
     "dataset.store": "Store",
     "dataset.exchange": "read_labels write_labels",

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import alxas
+from alxas.spectra.edges import edge_of
 from alxas.spectra.grids import grid_for, resample
-from alxas.spectra.normalise import find_edge, noise_level, normalised
+from alxas.spectra.normalise import normalised
+from alxas.spectra.rises import noise_level
 
 ENERGY = np.arange(8900.5, 9100.5, 2.0)
 MU = (0.3 + 0.8 / (1 + np.exp(-(ENERGY - 8980) / 2)) - 1e-4 * (ENERGY - 8900)).round(6)
@@ -88,7 +90,7 @@ def test_two_scans_are_not_merged_and_empty_columns_keep_their_number(tmp_path):
 
 def test_normalisation_and_noise():
     spectrum = alxas.Spectrum(ENERGY, 7 * MU)
-    edge = find_edge(spectrum, 8979)
+    _, edge = edge_of(spectrum, "Cu")
     assert edge == pytest.approx(8980, abs=1)
     np.testing.assert_allclose(normalised(spectrum, edge).mu[[0, -1]], [0, 1], atol=1e-3)
     assert noise_level(np.sin(np.arange(2000) / 20) + np.random.default_rng(0).normal(0, 0.01, 2000)) == pytest.approx(
@@ -98,11 +100,11 @@ def test_normalisation_and_noise():
 
 @pytest.mark.parametrize(
     ("energy", "mu", "cause"),
-    [(ENERGY / 1000, MU, "keV"), (ENERGY - 1800, MU, "misses the edge"), (ENERGY, -MU, "falls")],
+    [(ENERGY / 1000, MU, "keV"), (ENERGY - 1800, MU, "misses the Cu K edge"), (ENERGY, -MU, "falls")],
 )
 def test_a_target_without_the_edge_is_refused(energy, mu, cause):
     with pytest.raises(alxas.AlxasError, match=cause):
-        find_edge(alxas.Spectrum(energy, mu), 8979)
+        edge_of(alxas.Spectrum(energy, mu), "Cu")
 
 
 def test_the_pre_edge_tail_is_continued(library):

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 from alxas.errors import AlxasError
 from alxas.spectra.measured import Spectrum
-from alxas.spectra.normalise import noise_level
+from alxas.spectra.rises import noise_level
 
 MOST_POINTS = 300
 _SHIFT_SEARCH = 12.0  # eV either side of where the edges line up

@@ -13,9 +13,9 @@ from alxas.fitting.fit import Difference, Fit
 from alxas.fitting.frame import Frame, Links
 from alxas.models.model import DifferentiableModel
 from alxas.physics.batch import within
-from alxas.spectra.grids import edge_energy
+from alxas.spectra.edges import edge_of
 from alxas.spectra.measured import Spectrum
-from alxas.spectra.normalise import edge_step, find_edge, normalised
+from alxas.spectra.normalise import edge_step, normalised
 from alxas.structures.clusters import cluster_around, equivalent_groups
 from alxas.structures.sites import Site, sites_of
 
@@ -41,9 +41,7 @@ class Measurement:
     def normalised(self, edge: str) -> tuple[Spectrum, Spectrum | None, float]:
         """The spectrum and the reference with a unit edge step, and the edge's energy."""
         try:
-            if (tabulated := edge_energy(self.absorber, edge)) is None:
-                raise AlxasError(f"{self.absorber} has no {edge} edge.")
-            position = find_edge(self.reference or self.spectrum, tabulated)
+            _, position = edge_of(self.reference or self.spectrum, self.absorber, edge)
             reference = self.reference and normalised(self.reference, position)
             if self.reference and self.is_difference:
                 return (

@@ -1,8 +1,10 @@
-"""A measured spectrum from the file that the user has, and a statement of what was taken from it."""
+"""Measured spectra from the files that the user has, each with a statement of what was taken."""
 
 import gzip
 import re
 import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,21 +12,18 @@ import charset_normalizer
 import numpy as np
 
 from alxas.errors import AlxasError
-from alxas.spectra.athena import is_project, parse_project
-from alxas.spectra.columns import Columns, parse_columns
+from alxas.spectra.athena import Group, is_project, parse_project
+from alxas.spectra.channels import absorption
+from alxas.spectra.columns import parse_columns
+from alxas.spectra.temperature import stated_temperature
 
+FEWEST_ROWS = 8
 MOST_BYTES = 50_000_000
-_HC = 12398.42  # eV Å
-
-_ENERGY = re.compile(r"(photon|mono)?(energy|e|pe|en|omega|hv|hν)(k?ev)?")
-_SIGNALS = [
-    r"(norm(ali[sz]ed)?(mu|xmu|abs\w*|intensity)?|(mu|xmu)norm|normtrans|normfluor)", r"flat", r"oscstr\w*",
-    r"(x?mu|[µμ])(e|t|x|d|trans|fluor)?", r"(abs|absorption|absorbance|xanes|xas|nexafs|intensity|signal|ifi[0o])",
-]  # fmt: skip
-"""Names of a finished spectrum, the most wanted first."""
-_INCIDENT = r"i[0o]|monitor"
-_TRANSMITTED = r"it|i1|itrans"
-_YIELD = r"if|ifluor|iff"
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or an archive. Save the spectrum as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook. Save the spectrum as CSV",
+    b"\x89HDF": "an HDF5 or NeXus file. Export the scan as XDI or as columns of text",
+}
 
 
 @dataclass(frozen=True)
@@ -34,148 +33,156 @@ class Spectrum:
     mu: np.ndarray
     taken: str = "as given"
     """Which columns or group, in words."""
+    name: str = ""
+    """The group's label or the file's name."""
+    temperature: float | None = None
+    """In kelvin, where the file states it."""
+
+
+class UnreadableScan(AlxasError):
+    """A scan of a series that could not be read."""
+
+    name = ""
+    """What its `Spectrum.name` would have been."""
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """One scan of a file, not yet read."""
+
+    name: str
+    listing: str
+    """How a message offers it among the others."""
+    read: Callable[[], Spectrum]
 
 
 def read_spectrum(path: str | Path, column: str | None = None) -> Spectrum:
     """`column` is a name, a number from 1, `A/B` or `ln(A/B)`; for an Athena project, a group."""
-    text = _text(Path(path))
-    if is_project(text):
-        energy, mu, taken = _from_project(text, str(path), column)
-    else:
-        table = _with_known_names(parse_columns(text, str(path)))
-        (energy, energy_column, energy_taken) = _energy(table, str(path))
-        source = str(path)
-        mu, taken = _asked(table, column, source) if column else _signal(table, energy_column, source)
-        taken = f"{taken} against {energy_taken}"
-    usable = np.isfinite(energy) & np.isfinite(mu)
-    if usable.sum() < max(8, 0.5 * len(mu)):
-        raise AlxasError(f"{path}: {taken} is mostly empty or not finite. Choose another with --column.")
-    taken += f", without {(~usable).sum()} incomplete rows" * (not usable.all())
-    energy, places = np.unique(energy[usable], return_inverse=True)
-    return Spectrum(energy, np.bincount(places, mu[usable]) / np.bincount(places), taken)
+    try:
+        scans = _scans(Path(path), column)
+        if len(scans) > 1:
+            listed = ", ".join(scan.listing for scan in scans)
+            raise AlxasError(f"it holds {len(scans)} scans. Choose one with --column: {listed}.")
+        return scans[0].read()
+    except AlxasError as error:
+        raise AlxasError(f"{path}: {error}") from None
+
+
+def read_spectra(path: str | Path, column: str | None = None) -> Iterator[Spectrum | UnreadableScan]:
+    """Every scan of a file, or of a folder's files with scan2 before scan10, read as it is asked for.
+
+    A scan that cannot be read is yielded as an error, in its place. Reference channels and χ(k) are left out.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise AlxasError(f"{path}: no such spectrum file or folder.")
+    files = [file for file in path.glob("[!.]*") if file.is_file()] if path.is_dir() else [path]
+    if not files:
+        raise AlxasError(f"{path}: this folder holds no files.")
+    return (spectrum for file in sorted(files, key=_natural_order) for spectrum in _spectra_in(file, column))
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name.casefold())]
+
+
+def _spectra_in(path: Path, column: str | None) -> Iterator[Spectrum | UnreadableScan]:
+    try:
+        scans = _scans(path, column)
+    except AlxasError as error:
+        yield _unreadable(path, path.name, error)
+        return
+    for scan in scans:
+        try:
+            yield scan.read()
+        except AlxasError as error:
+            yield _unreadable(path, scan.name, error)
+
+
+def _unreadable(path: Path, name: str, cause: AlxasError) -> UnreadableScan:
+    error = UnreadableScan(f"{path}: {cause}" if name == path.name else f"{path}, {name}: {cause}")
+    error.name = name
+    return error
+
+
+def _scans(path: Path, column: str | None) -> list[_Scan]:
+    """The one or more scans that `column` leaves to choose from."""
+    text = _text(path)
+    return _project_scans(text, column) if is_project(text) else _table_scans(text, path.name, column)
 
 
 def _text(path: Path) -> str:
     if not path.is_file():
-        raise AlxasError(f"{path}: no such spectrum file.")
-    with path.open("rb") as file:
-        start = file.read(2)
-    if start in (b"PK", b"\xd0\xcf"):
-        raise AlxasError(f"{path} is a workbook or an archive. Save the spectrum as CSV.")
+        raise AlxasError("it is a folder, not one scan." if path.is_dir() else "no such spectrum file.")
     try:
-        with gzip.open(path) if start == b"\x1f\x8b" else path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+        with path.open("rb") as file:
+            is_compressed = file.peek(2).startswith(b"\x1f\x8b")  # as Athena projects are, whatever their name
+            data = (gzip.open(file) if is_compressed else file).read(MOST_BYTES + 1)  # noqa: SIM115
     except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise AlxasError(f"{path}: its compression is damaged.") from None
+        raise AlxasError("its compression is damaged.") from None
+    except OSError as error:
+        raise AlxasError(f"it cannot be opened: {error.strerror}.") from None
+    if kind := _NOT_TEXT.get(data[:4]):
+        raise AlxasError(f"it is {kind}.")
     if len(data) > MOST_BYTES:
-        raise AlxasError(f"{path} is over {MOST_BYTES // 10**6} MB, too large for one spectrum. Export just the scan.")
+        raise AlxasError(f"it is over {MOST_BYTES // 10**6} MB, too large for a spectrum file. Export just the scan.")
     return str(
         charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252", "mac_roman"]).best()
         or ""
     )
 
 
-def _from_project(text: str, source: str, wanted: str | None) -> tuple[np.ndarray, np.ndarray, str]:
-    groups = parse_project(text, source)
-    found = [
-        label
-        for number, label in enumerate(groups, 1)
-        if wanted is None or wanted.lower() in (label.lower(), str(number))
-    ]
-    if len(found) != 1:
-        listed = ", ".join(f"{number} {label!r}" for number, label in enumerate(groups, 1))
-        raise AlxasError(f"{source}: choose a group with --column. It has: {listed or 'no μ(E) data'}.")
-    return *groups[found[0]], f"group {found[0]!r}"
-
-
-def _with_known_names(table: Columns) -> Columns:
-    """Formats whose columns are fixed, whatever their header says."""
-    header = "\n".join(table.header)
-    width = table.values.shape[1]
-    if re.search(r"omega\s+e\s+k\s+mu\s+mu0", header) and width == 6:
-        return Columns(table.header, ["omega", "e_relative", "k", "mu", "mu0", "chi"], table.values)
-    if re.match(r"\s*9809\s", header) and width >= 5:
-        names = ["angle set", "angle", "time", "I0", "It" if "Transmission" in header else "If"]
-        return Columns(table.header, names + [""] * (width - 5), table.values)
-    return table
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[(\[][^)\]]*[)\]]|/(?!\s*i[0o]).*|[\W_]+", "", name.lower())
-
-
-def _matching(table: Columns, pattern: str | re.Pattern[str]) -> list[int]:
-    return [index for index, name in enumerate(table.names or []) if re.fullmatch(pattern, _key(name))]
-
-
-def _filled(table: Columns) -> list[int]:
-    return np.flatnonzero(np.isfinite(table.values).any(axis=0)).tolist()
-
-
-def _title(table: Columns, index: int) -> str:
-    return f"column {index + 1}" + (f" ({table.names[index]})" if table.names and table.names[index] else "")
-
-
-def _energy(table: Columns, source: str) -> tuple[np.ndarray, int, str]:
-    header = "\n".join(table.header)
-    if not (named := _matching(table, _ENERGY)) and (
-        angles := _matching(table, r"(mono)?(angle|theta|bragg)(deg\w*)?")
-    ):
-        if not (spacing := re.search(r"(?:\bD\s*=|d_spacing:)\s*([\d.]+)", header)):
-            raise AlxasError(f"{source} gives a monochromator angle but no d spacing. Convert the angle to eV.")
-        energy = _HC / (2 * float(spacing[1]) * np.sin(np.radians(table.values[:, angles[0]])))
-        return energy, angles[0], f"the energy of the angle in {_title(table, angles[0])}"
-    row_numbers = (
-        table.values.shape[1] > 2 and table.values[0, 0] in (0, 1) and (np.diff(table.values[:, 0]) == 1).all()
+def _project_scans(text: str, wanted: str | None) -> list[_Scan]:
+    groups = parse_project(text)
+    scans, samples = [], []
+    earlier: dict[str, Group] = {}
+    labels: Counter[str] = Counter()
+    for number, group in enumerate((group for group in groups if group.is_absorption), 1):
+        label = group.label.strip()
+        scans.append(_group_scan(group, f"{label} ({number})" if labels[label] else label, number))
+        if not group.is_reference(earlier):
+            samples.append(scans[-1])
+        earlier[group.key] = group
+        labels[label] += 1
+    if not scans:
+        raise AlxasError(f"this Athena project holds no μ(E){', only χ(k) or detector signals' if groups else ''}.")
+    if wanted is None and samples:
+        return samples
+    # A label comes before a number, since the scans of a series are often labelled by a time or a temperature.
+    wanted = (wanted or "").strip()
+    chosen = (
+        [scan for scan in scans if scan.name == wanted]
+        or [scan for scan in scans if scan.name.casefold() == wanted.casefold()]
+        or [scan for number, scan in enumerate(scans, 1) if str(number) == wanted]
     )
-    index = named[0] if named else _filled(table)[int(row_numbers)]
-    energy = table.values[:, index]
-    steps = np.sign(np.diff(energy[np.isfinite(energy)]))
-    if not named and min((steps > 0).mean(), (steps < 0).mean()) > 0.05:
-        raise AlxasError(
-            f"{source}: {_title(table, index)} does not run like an energy. Name the energy column `energy`."
-        )
-    in_kev = "kev" in (table.names or [""] * (index + 1))[index].lower() or re.search(
-        r"column\.\d+:\s*energy\s+kev", header, re.I
-    )
-    return energy * (1000 if in_kev else 1), index, _title(table, index) + (", from keV" if in_kev else "")
+    if not chosen:
+        listed = ", ".join(scan.listing for scan in scans)
+        cause = f"it has no group of μ(E) called {wanted!r}" if wanted else "it holds only reference channels"
+        raise AlxasError(f"{cause}. Choose one with --column: {listed}.")
+    return chosen
 
 
-def _signal(table: Columns, energy_column: int, source: str) -> tuple[np.ndarray, str]:
-    numbered = {0} if energy_column == 1 and not _key((table.names or [""])[0]).strip("index") else set()
-    others = [index for index in _filled(table) if index not in {energy_column, *numbered}]
-    if not others:
-        raise AlxasError(f"{source} has energies but no column of intensities.")
-    found = others if len(others) == 1 else next(filter(None, (_matching(table, name) for name in _SIGNALS)), [])
-    if len(found) == 1:
-        return table.values[:, found[0]], _title(table, found[0])
-    incident, transmitted, emitted = (_matching(table, name) for name in (_INCIDENT, _TRANSMITTED, _YIELD))
-    if not found and len(incident) == 1 and len(transmitted + emitted) == 1:
-        formula = (
-            f"ln({incident[0] + 1}/{transmitted[0] + 1})" if transmitted else f"{emitted[0] + 1}/{incident[0] + 1}"
-        )
-        return _asked(table, formula, source)
-    listed = ", ".join(_title(table, index) for index in others)
-    raise AlxasError(
-        f"{source}: which is the spectrum? Give --column a name, a number, A/B or ln(A/B). There are: {listed}."
-    )
+def _group_scan(group: Group, name: str, number: int) -> _Scan:
+    def read() -> Spectrum:
+        return _spectrum(*group.arrays(), f"group {name!r}", name, group.temperature)
+
+    return _Scan(name, f"{number} {name!r}", read)
 
 
-def _asked(table: Columns, formula: str, source: str) -> tuple[np.ndarray, str]:
-    def index(word: str) -> int | None:
-        names = [name.lower() for name in table.names or []]
-        if word.strip().isdecimal() and 1 <= int(word) <= table.values.shape[1]:
-            return int(word) - 1
-        return next((place for place, name in enumerate(names) if word.strip().lower() in (name, _key(name))), None)
+def _table_scans(text: str, name: str, column: str | None) -> list[_Scan]:
+    def read() -> Spectrum:
+        table = parse_columns(text, "its table")
+        return _spectrum(*absorption(table, column, "its table"), name, stated_temperature(table.header))
 
-    if (single := index(formula)) is not None:
-        return table.values[:, single], _title(table, single)
-    logarithm = re.fullmatch(r"\s*(?:ln|log)\((.*)\)\s*", formula, re.IGNORECASE)
-    above, _, below = (logarithm[1] if logarithm else formula).partition("/")
-    if not below or (top := index(above)) is None or (bottom := index(below)) is None:
-        listed = ", ".join(_title(table, place) for place in range(table.values.shape[1]))
-        raise AlxasError(f"{source} has no column {formula!r}. It has: {listed}.")
-    with np.errstate(all="ignore"):
-        ratio = table.values[:, top] / table.values[:, bottom]
-        words = f"{_title(table, top)} / {_title(table, bottom)}"
-        return (np.log(ratio), f"ln of {words}") if logarithm else (ratio, words)
+    return [_Scan(name, name, read)]
+
+
+def _spectrum(energy: np.ndarray, mu: np.ndarray, taken: str, name: str, temperature: float | None) -> Spectrum:
+    """Without incomplete rows, in order of energy, and with repeated energies averaged."""
+    usable = np.isfinite(energy) & np.isfinite(mu)
+    if usable.sum() < max(FEWEST_ROWS, 0.5 * len(mu)):
+        raise AlxasError(f"{taken} is mostly empty or not finite. Choose another with --column.")
+    if not usable.all():
+        taken += f", without {(~usable).sum()} incomplete rows"
+    energy, places = np.unique(energy[usable], return_inverse=True)
+    return Spectrum(energy, np.bincount(places, mu[usable]) / np.bincount(places), taken, name, temperature)
