@@ -104,7 +104,7 @@ def feff_alone(cases, oracle, most: int = 20) -> None:
         cost = replace(refiner.prior, misfit=misfit)
         moves = refiner.prior.moves.kinds
         chains = monte_carlo.init(
-            np.repeat(refiner.frame.start[None], oracle.capacity, axis=0), cost, [0.02] * len(moves)
+            np.repeat(refiner.geometry.start[None], oracle.capacity, axis=0), cost, [0.02] * len(moves)
         )
         while min(seen) > 1.1 * wanted and len(seen) < most * ours:
             chains = monte_carlo.step(chains, cost, moves, rng.integers(len(moves)), 1.0, rng, True)
@@ -120,7 +120,7 @@ def steps(oracle) -> None:
     rng = np.random.default_rng(0)
     hidden, refiner = problem(molecule("CC1CCC(=O)C1C"), "O", oracle, rng)
     (edge,), plain = refiner.edges, PlainEnsemble(rng).eval()
-    edge.prepare([oracle.submit(site).result() for site in edge.sites(refiner.frame.start)], [])
+    edge.prepare([oracle.submit(site).result() for site in edge.sites(refiner.geometry.start)], [])
     with tempfile.TemporaryDirectory() as path, alxas.RunFolder(path) as folder:
         cost = Search(
             refiner.prior,
@@ -131,7 +131,7 @@ def steps(oracle) -> None:
             alxas.Progress(),
         ).posterior
     moves = refiner.prior.moves.kinds
-    chains = monte_carlo.init(np.repeat(refiner.frame.start[None], 1024, axis=0), cost, [0.02] * len(moves))
+    chains = monte_carlo.init(np.repeat(refiner.geometry.start[None], 1024, axis=0), cost, [0.02] * len(moves))
     start = time.perf_counter()
     for number in range(30):
         chains = monte_carlo.step(chains, cost, moves, number % len(moves), 1.0, rng, True)

@@ -36,9 +36,9 @@ class RefineExperiment:
         self.refiner = Refiner(
             self._structure(settings.structure), measurements, settings, settings, energy, campaign.feff.template_edge
         )
-        self.like = self.refiner.edges[0].sites(self.refiner.frame.start)[0]
+        self.like = self.refiner.edges[0].sites(self.refiner.geometry.start)[0]
         self.fixed = {
-            "the starting geometry's digest": geometry_key(self.refiner.frame.atoms),
+            "the starting geometry's digest": geometry_key(self.refiner.geometry.atoms),
             "the spectra's digest": digest(edge.spectrum.mu.round(6).tobytes() for edge in self.refiner.edges),
         }
         for one in measurements:

@@ -9,7 +9,7 @@ from scipy.linalg import orth
 from scipy.spatial.distance import cdist
 
 from alxas.errors import AlxasError
-from alxas.fitting.frame import Frame
+from alxas.fitting.geometry import Geometry
 from alxas.fitting.moves import LEVER, Bend, Hinged, Move, Shift, Spin, Stretch, Torsion
 from alxas.fitting.settings import Coordinates, Freedom
 
@@ -42,8 +42,8 @@ class Moves:
         return np.asarray(states)
 
 
-def moves_for(frame: Frame, freedom: Freedom) -> Moves:
-    count = len(frame.atoms)
+def moves_for(geometry: Geometry, freedom: Freedom) -> Moves:
+    count = len(geometry.atoms)
     only = freedom.only or Coordinates()
     if count > MOST_ATOMS:
         raise AlxasError(
@@ -62,29 +62,29 @@ def moves_for(frame: Frame, freedom: Freedom) -> Moves:
             raise AlxasError(f"{list(atoms)} must be different atoms from 0 to {count - 1}.")
     if len(grouped := [atom for group in freedom.rigid for atom in group]) > len(set(grouped)):
         raise AlxasError("rigid: an atom is in two groups. Join them into one.")
-    if any(frame.between(list(combinations(group, 2))).images.any() for group in freedom.rigid):
+    if any(geometry.between(list(combinations(group, 2))).images.any() for group in freedom.rigid):
         raise AlxasError("rigid: a group crosses the cell's boundary. Give its atoms side by side.")
-    moves = _named(frame, freedom, only) if freedom.only else _everything(frame, freedom)
+    moves = _named(geometry, freedom, only) if freedom.only else _everything(geometry, freedom)
     if not moves.count:
         raise AlxasError("Nothing is left to move. Fix fewer atoms.")
     return moves
 
 
-def _everything(frame: Frame, freedom: Freedom) -> Moves:
-    rows = len(frame.start)
+def _everything(geometry: Geometry, freedom: Freedom) -> Moves:
+    rows = len(geometry.start)
     held = {*freedom.fixed, *(atom for group in freedom.rigid for atom in group)}
     groups = [group for group in freedom.rigid if not set(group) & set(freedom.fixed)]
     singles = [[atom] for atom in range(rows - 3) if atom not in held]
     directions = _translations(singles + groups, rows)
-    if frame.periodic:
+    if geometry.periodic:
         if not freedom.rigid:  # a strain would stretch them
-            directions = np.concatenate([directions, _strains(frame)])
+            directions = np.concatenate([directions, _strains(geometry)])
         if freedom.keep_symmetry:
-            return Moves(Shift(_symmetric(frame, directions)), [], [])
+            return Moves(Shift(_symmetric(geometry, directions)), [], [])
         return Moves(Shift(directions), [_spins(groups, rows)], [])
-    bonds = list(zip(frame.bonds.first.tolist(), frame.bonds.second.tolist(), strict=True))
-    sides = [(bond, side) for bond in bonds if (side := _side(frame, freedom, bond)) is not None]
-    pieces = frame.fragments()
+    bonds = list(zip(geometry.bonds.first.tolist(), geometry.bonds.second.tolist(), strict=True))
+    sides = [(bond, side) for bond in bonds if (side := _side(geometry, freedom, bond)) is not None]
+    pieces = geometry.fragments()
     loose = [
         piece for number in np.unique(pieces)[1:] if not held & set(piece := np.flatnonzero(pieces == number).tolist())
     ]
@@ -95,37 +95,37 @@ def _everything(frame: Frame, freedom: Freedom) -> Moves:
     return Moves(Shift(directions), [_spins(groups, rows)], shortcuts)
 
 
-def _named(frame: Frame, freedom: Freedom, only: Coordinates) -> Moves:
-    if only.cell and not frame.periodic:
+def _named(geometry: Geometry, freedom: Freedom, only: Coordinates) -> Moves:
+    if only.cell and not geometry.periodic:
         raise AlxasError("only.cell: the structure has no periodic cell.")
-    if frame.periodic and (only.bonds or only.angles or only.torsions):
+    if geometry.periodic and (only.bonds or only.angles or only.torsions):
         raise AlxasError("In a crystal, `only` takes just `cell`. Use `fixed` to hold atoms.")
 
     def sided(atoms: tuple[int, ...], in_rings: bool) -> tuple[tuple[int, ...], np.ndarray]:
-        if (side := _side(frame, freedom, (atoms[-2], atoms[-1]), either=len(atoms) == 2)) is not None:
+        if (side := _side(geometry, freedom, (atoms[-2], atoms[-1]), either=len(atoms) == 2)) is not None:
             return atoms, side
         if not in_rings or atoms[-1] in {*freedom.fixed, *(atom for group in freedom.rigid for atom in group)}:
             raise AlxasError(f"The coordinate {list(atoms)} cannot change: it is in a ring, or its atoms are held.")
-        return atoms, np.arange(len(frame.atoms)) == atoms[-1]
+        return atoms, np.arange(len(geometry.atoms)) == atoms[-1]
 
     for angle in only.angles:
-        if not 1 < frame.atoms.get_angle(*angle) < 179:
+        if not 1 < geometry.atoms.get_angle(*angle) < 179:
             raise AlxasError(
                 f"The angle {list(angle)} is straight, so it has no plane to bend in. Bend the start a little."
             )
-    rows = len(frame.start)
-    strains = _strains(frame) if only.cell else np.empty((0, rows, 3))
+    rows = len(geometry.start)
+    strains = _strains(geometry) if only.cell else np.empty((0, rows, 3))
     curved: list[Move] = [
         _hinged(Stretch, [sided(bond, True) for bond in only.bonds], rows),
         _hinged(Bend, [sided(angle, True) for angle in only.angles], rows),
         _hinged(Torsion, [sided(bond, False) for bond in only.torsions], rows),
     ]
-    return Moves(Shift(_symmetric(frame, strains) if only.cell and freedom.keep_symmetry else strains), curved, [])
+    return Moves(Shift(_symmetric(geometry, strains) if only.cell and freedom.keep_symmetry else strains), curved, [])
 
 
-def _side(frame: Frame, freedom: Freedom, bond: tuple[int, int], either: bool = True) -> np.ndarray | None:
+def _side(geometry: Geometry, freedom: Freedom, bond: tuple[int, int], either: bool = True) -> np.ndarray | None:
     """The atoms on one side of a bond that are free to move together, preferring the smaller side."""
-    pieces = frame.fragments(without=bond)
+    pieces = geometry.fragments(without=bond)
     if pieces[bond[0]] == pieces[bond[1]]:
         return None
     for side in sorted((pieces == pieces[atom] for atom in (bond[::-1] if either else bond[1:])), key=np.sum):
@@ -153,20 +153,20 @@ def _spins(groups: list[list[int]], rows: int) -> Spin:
     return Spin(np.tile(np.eye(3), (len(groups), 1)), _masks(groups, rows).repeat(3, axis=0))
 
 
-def _strains(frame: Frame) -> np.ndarray:
+def _strains(geometry: Geometry) -> np.ndarray:
     """The symmetric strains within the periodic directions."""
-    axes = orth(frame.atoms.cell.array[frame.atoms.pbc].T).T
+    axes = orth(geometry.atoms.cell.array[geometry.atoms.pbc].T).T
     tensors = [np.outer(one, other) + np.outer(other, one) for index, one in enumerate(axes) for other in axes[index:]]
-    directions = np.zeros((len(tensors), *frame.start.shape))
+    directions = np.zeros((len(tensors), *geometry.start.shape))
     directions[:, -3:] = [tensor / np.linalg.norm(tensor) / LEVER for tensor in tensors]
     return directions
 
 
-def _symmetric(frame: Frame, directions: np.ndarray) -> np.ndarray:
+def _symmetric(geometry: Geometry, directions: np.ndarray) -> np.ndarray:
     """The combinations of the directions that every operation of the space group leaves as they are."""
     import spglib
 
-    atoms, cell = frame.atoms, frame.atoms.cell.complete().array
+    atoms, cell = geometry.atoms, geometry.atoms.cell.complete().array
     scaled = atoms.cell.scaled_positions(atoms.positions)
     symmetry = spglib.get_symmetry((cell, scaled, atoms.numbers), symprec=1e-3)
     assert symmetry is not None

@@ -34,7 +34,7 @@ class Posterior:
         parts = (self._residuals(states[row : row + _AT_ONCE]) for row in range(0, len(states), _AT_ONCE))
         costs = np.concatenate([np.square(part).sum(axis=1) / 2 for part in parts])
         if self.energy:
-            costs += self.energy.evaluate(self.restraints.frame, states)[0]
+            costs += self.energy.evaluate(self.restraints.geometry, states)[0]
         return np.asarray(np.nan_to_num(costs, nan=np.inf, posinf=np.inf))
 
     def polish(self, state: np.ndarray, iterations: int) -> Peak:
@@ -69,7 +69,7 @@ class Posterior:
         gradient = slopes @ residuals[-1]
         curvature = slopes @ slopes.T + np.eye(count) / _WIDEST**2
         energies, forces = (
-            self.energy.evaluate(self.restraints.frame, states) if self.energy else (np.array([np.nan]),) * 2
+            self.energy.evaluate(self.restraints.geometry, states) if self.energy else (np.array([np.nan]),) * 2
         )
         if np.isfinite(energies).all():
             tangents, changes = (

@@ -10,7 +10,7 @@ import torch
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
 from alxas.fitting.fit import Difference, Fit
-from alxas.fitting.frame import Frame, Links
+from alxas.fitting.geometry import Geometry, Links
 from alxas.models.model import DifferentiableModel
 from alxas.physics.batch import within
 from alxas.spectra.edges import edge_of
@@ -57,13 +57,13 @@ class Measurement:
 class Edge:
     fit: Fit
 
-    def __init__(self, measurement: Measurement, frame: Frame, symmetric: bool, edge: str) -> None:
+    def __init__(self, measurement: Measurement, geometry: Geometry, symmetric: bool, edge: str) -> None:
         self.measurement = measurement
-        self.frame = frame
+        self.geometry = geometry
         self.absorber = measurement.absorber
         self.spectrum, self.reference, self.position = measurement.normalised(edge)
-        if not (sites := sites_of(frame.atoms, self.absorber)):
-            raise AlxasError(f"{frame.atoms.get_chemical_formula()} has no {self.absorber} atom. Check --absorber.")
+        if not (sites := sites_of(geometry.atoms, self.absorber)):
+            raise AlxasError(f"{geometry.atoms.get_chemical_formula()} has no {self.absorber} atom. Check --absorber.")
         if measurement.reference_structure and not sites_of(measurement.reference_structure, self.absorber):
             raise AlxasError(f"The reference structure has no {self.absorber} atom.")
         if measurement.reference and np.array_equal(measurement.reference.mu, measurement.spectrum.mu):
@@ -78,7 +78,7 @@ class Edge:
         self._clusters: dict[float, list[Links]] = {}
 
     def sites(self, state: np.ndarray) -> list[Site]:
-        atoms = self.frame.structure(state)
+        atoms = self.geometry.structure(state)
         return [Site(atoms, index) for index in self.indices]
 
     def prepare(self, start: Sequence[Label], reference: Sequence[Label]) -> None:
@@ -127,13 +127,13 @@ class Edge:
             self._clusters[model.radius] = [self._cluster(index, 1.1 * model.radius + 1) for index in self.indices]
         total = np.zeros((len(states), len(self.fit.grid)))
         for links, weight in zip(self._clusters[model.radius], self.weights, strict=True):
-            vectors = torch.from_numpy(self.frame.vectors(states, links)).float()
-            numbers = torch.from_numpy(self.frame.atoms.numbers[links.second]).expand(len(states), -1)
+            vectors = torch.from_numpy(self.geometry.vectors(states, links)).float()
+            numbers = torch.from_numpy(self.geometry.atoms.numbers[links.second]).expand(len(states), -1)
             with torch.no_grad():
                 spectra = model.spectra_on(within(numbers, vectors, model.radius).to(model.device), self.fit.grid)
             total += weight * spectra.cpu().numpy()
         return total
 
     def _cluster(self, index: int, radius: float) -> Links:
-        cluster = cluster_around(Site(self.frame.atoms, index), radius if self.frame.periodic else np.inf)
+        cluster = cluster_around(Site(self.geometry.atoms, index), radius if self.geometry.periodic else np.inf)
         return Links(np.full(len(cluster.indices), index), cluster.indices, cluster.images)

@@ -10,8 +10,8 @@ from ase import Atoms
 from alxas.dataset.labels import Failure, Label
 from alxas.errors import AlxasError
 from alxas.fitting.findings import findings, quantities
-from alxas.fitting.frame import Frame
 from alxas.fitting.freedom import moves_for
+from alxas.fitting.geometry import Geometry
 from alxas.fitting.posterior import Peak, Posterior
 from alxas.fitting.restraints import EnergyPrior, Restraints
 from alxas.fitting.settings import Freedom, Sampling
@@ -53,13 +53,13 @@ class Refiner:
     ) -> None:
         freedom = freedom or Freedom()
         self.sampling = sampling or Sampling()
-        self.frame = Frame(start)
-        self.prior = Posterior(moves_for(self.frame, freedom), Restraints(self.frame, freedom), energy)
-        self.quantities = quantities(self.frame, freedom)
-        if energy and not np.isfinite(energy.evaluate(self.frame, self.frame.start[None])[0]).all():
+        self.geometry = Geometry(start)
+        self.prior = Posterior(moves_for(self.geometry, freedom), Restraints(self.geometry, freedom), energy)
+        self.quantities = quantities(self.geometry, freedom)
+        if energy and not np.isfinite(energy.evaluate(self.geometry, self.geometry.start[None])[0]).all():
             raise AlxasError("The energy calculator fails on the starting structure. Does it know these elements?")
         self.edges = [
-            Edge(one, self.frame, self.frame.periodic and freedom.keep_symmetry, edge) for one in measurements
+            Edge(one, self.geometry, self.geometry.periodic and freedom.keep_symmetry, edge) for one in measurements
         ]
 
     def run(
@@ -105,10 +105,12 @@ class Refiner:
         """FEFF's spectrum of the start, for each edge."""
         spectra = []
         for edge in self.edges:
-            start = self._computed(edge.sites(self.frame.start), "starting")
+            start = self._computed(edge.sites(self.geometry.start), "starting")
             measurement = edge.measurement
             reference = (
-                sites_of(measurement.reference_structure or self.frame.atoms, edge.absorber) if edge.reference else []
+                sites_of(measurement.reference_structure or self.geometry.atoms, edge.absorber)
+                if edge.reference
+                else []
             )
             edge.prepare(start, self._computed(reference, "reference"))
             spectra.append(edge.computed(start))
@@ -149,17 +151,17 @@ class Refiner:
             objections.append(
                 "the fit had to strain the starting structure's bonding far beyond what the restraints allow"
             )
-        absorbers = {site.index for edge in self.edges for site in sites_of(self.frame.atoms, edge.absorber)}
+        absorbers = {site.index for edge in self.edges for site in sites_of(self.geometry.atoms, edge.absorber)}
         prior = self.prior.polish(peak.state, 0)
         stretch = _WORST_STRETCH * min(1, min(result.fit.theory_error for result in results) / _POOREST_THEORY)
-        table = findings(self.frame, self.quantities, self.prior.moves, peak, prior, samples, widening, stretch)
+        table = findings(self.geometry, self.quantities, self.prior.moves, peak, prior, samples, widening, stretch)
         table["at_absorber"] = [not one.atoms or bool(absorbers & set(one.atoms)) for one in self.quantities]
         table = table.sort_values(["at_absorber", "unit"], ascending=False, kind="stable", ignore_index=True)
         if objections:
             table["status"] = "no finding"
         return Refinement(
-            self.frame.structure(peak.state),
-            list(map(self.frame.structure, samples)),
+            self.geometry.structure(peak.state),
+            list(map(self.geometry.structure, samples)),
             samples,
             table,
             results,

@@ -40,7 +40,7 @@ class Search:
         self.folder = folder
         self.progress = progress
         self.posterior = replace(prior, misfit=self._misfit)
-        self.best = prior.restraints.frame.start
+        self.best = prior.restraints.geometry.start
         self.states = np.repeat(self.best[None], sampling.chains, axis=0)
         self._step_sizes: Sequence[float] | None = None
         if saved := folder.read(_SAVED):

@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.data import chemical_symbols, covalent_radii
 from scipy.spatial.distance import cdist
 
-from alxas.structures.bonds import close_pairs
+from alxas.structures.neighbours import close_pairs
 from alxas.structures.sites import is_periodic
 
 MOST_ATOMS = 200_000

@@ -14,7 +14,7 @@ from ase.neighborlist import neighbor_list
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from alxas.structures.bonds import BONDED
+from alxas.structures.neighbours import BONDED
 from alxas.structures.sites import is_periodic
 
 
@@ -33,7 +33,7 @@ class Links:
         return Links(self.first[rows], self.second[rows], self.images[rows])
 
 
-class Frame:
+class Geometry:
     def __init__(self, start: Atoms) -> None:
         self.atoms, self.periodic = start, is_periodic(start)
         self.start = np.vstack([start.positions, np.zeros((3, 3))])
