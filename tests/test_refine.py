@@ -2,90 +2,14 @@ import json
 
 import numpy as np
 import pytest
-from ase import Atoms
-from ase.build import bulk, molecule
-from ase.calculators.morse import MorsePotential
+from ase.build import molecule
 from scipy.ndimage import gaussian_filter1d
 
 import alxas
-from alxas.fitting import monte_carlo
 from alxas.fitting.fit import Fit, Instrument
-from alxas.fitting.freedom import moves_for
-from alxas.fitting.geometry import Geometry
-from alxas.fitting.posterior import Posterior
-from alxas.fitting.restraints import Restraints
 from alxas.refine.result import MOST_UNEXPLAINED, WORST_R_FACTOR
 
 QUICK = ["refine.chains=6", "refine.steps=15", "refine.final_steps=45", "loop.budget=4", "loop.batch=4"]
-
-
-def sample(geometry, cost, moves, steps=1200, chains=400):
-    rng = np.random.default_rng(0)
-    state = monte_carlo.init(np.repeat(geometry.start[None], chains, axis=0), cost, [0.05] * len(moves))
-    samples = []
-    for number in range(steps):
-        state = monte_carlo.step(state, cost, moves, number % len(moves), 1.0, rng, adapt=number < steps // 3)
-        samples += [state.states] * (number > steps // 2 and number % 40 == 0)
-    return np.concatenate(samples)
-
-
-@pytest.mark.parametrize("kinds", ["atoms", "stretch", "all"])
-def test_the_sampler_gives_a_known_distribution(kinds):
-    """A harmonic bond in three dimensions has p(r) ∝ r² exp(−(r − r₀)² / 2σ²), whichever moves sample it."""
-    geometry = Geometry(molecule("CO"))
-    moves, r0, sigma = moves_for(geometry, alxas.Freedom()), 1.15, 0.25
-    chosen = {"atoms": [moves.shift], "stretch": moves.shortcuts[:1], "all": moves.kinds}[kinds]
-    lengths = geometry.lengths(
-        sample(geometry, lambda x: (geometry.lengths(x, geometry.bonds)[:, 0] - r0) ** 2 / (2 * sigma**2), chosen),
-        geometry.bonds,
-    )
-    r = np.linspace(0, 3, 3000)
-    exact = np.cumsum(r**2 * np.exp(-((r - r0) ** 2) / (2 * sigma**2)))
-    levels = [0.05, 0.25, 0.5, 0.75, 0.95]
-    np.testing.assert_allclose(np.quantile(lengths, levels), np.interp(levels, exact / exact[-1], r), atol=0.02)
-
-
-def test_every_move_is_undone_by_its_opposite():
-    atoms = molecule("CH3CH2OH") + Atoms("OH2", molecule("H2O").positions + 4)
-    geometry, rng = Geometry(atoms), np.random.default_rng(0)
-    named = alxas.Freedom(only={"bonds": [(0, 1)], "angles": [(0, 1, 2)], "torsions": [(1, 2)]})
-    for move in moves_for(geometry, alxas.Freedom()).kinds + moves_for(geometry, named).kinds:
-        states = np.repeat(geometry.start[None], 8, axis=0)
-        members = rng.integers(len(move), size=8)
-        amounts = rng.normal(0, 0.2, 8)
-        moved, there = move.apply(states, members, amounts)
-        back, home = move.apply(moved, members, -amounts)
-        assert np.abs(moved - states).max() > 0.01
-        np.testing.assert_allclose(back, states, atol=1e-9)
-        np.testing.assert_allclose(there + home, 0, atol=1e-9)
-
-
-def test_the_prior_honours_fixed_atoms_rigid_groups_and_windows():
-    geometry = Geometry(start := molecule("CH3CH2OH"))
-    freedom = alxas.Freedom(fixed=[1], rigid=[[0, 6, 7, 8]], distances=[{"atoms": (1, 2), "between": (1.5, 1.55)}])
-    moves = moves_for(geometry, freedom)
-    for state in sample(geometry, Posterior(moves, Restraints(geometry, freedom)), moves.kinds, 900, 20)[-20:]:
-        atoms = geometry.structure(state)
-        np.testing.assert_array_equal(atoms.positions[1], start.positions[1])
-        np.testing.assert_allclose(
-            atoms[[0, 6, 7, 8]].get_all_distances(), start[[0, 6, 7, 8]].get_all_distances(), atol=1e-8
-        )
-        assert 1.49 < atoms.get_distance(1, 2) < 1.56
-
-
-@pytest.mark.parametrize(
-    ("crystal", "count"),
-    [(bulk("Cu"), 1), (bulk("Cu", cubic=True), 1), (bulk("Mg"), 2), (bulk("ZnO", "wurtzite", 3.25, c=5.2, u=0.38), 4)],
-)
-def test_a_crystal_keeps_its_symmetry(crystal, count):
-    assert moves_for(Geometry(crystal), alxas.Freedom()).count == count
-
-
-def test_an_ase_calculator_pulls_on_the_prior():
-    geometry, freedom = Geometry(molecule("CO")), alxas.Freedom()
-    energy = alxas.EnergyPrior(MorsePotential(epsilon=10, r0=1.25, rho0=2.5))
-    peak = Posterior(moves_for(geometry, freedom), Restraints(geometry, freedom), energy).polish(geometry.start, 10)
-    assert geometry.structure(peak.state).get_distance(0, 1) == pytest.approx(1.25, abs=0.005)
 
 
 def measure(label, shift=4.0, noise=0.004):

@@ -1,20 +1,23 @@
 """From what the user lets move to the moves that do it."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations_with_replacement
 from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import orth
-from scipy.spatial.distance import cdist
 
 from alxas.errors import AlxasError
+from alxas.fitting.constraints import held_atoms, kept_symmetry
 from alxas.fitting.geometry import Geometry
-from alxas.fitting.moves import LEVER, Bend, Hinged, Move, Shift, Spin, Stretch, Torsion
+from alxas.fitting.moves import LEVER, Bend, Hinged, Move, Shift, Spin, Stretch, Tied, Torsion
 from alxas.fitting.settings import Coordinates, Freedom
+from alxas.structures.symmetry import Symmetry, symmetrised
 
-MOST_ATOMS = 200
 Kind = TypeVar("Kind", bound=Hinged)
+Hinge = tuple[tuple[int, ...], np.ndarray]
+"""The atoms of a bond or an angle, and a mask (N,) of the atoms that move when it changes."""
+_NEGLIGIBLE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Moves:
     shift: Shift
     curved: list[Move]
     shortcuts: list[Move]
+    symmetry: Symmetry
+    """Atoms and pairs that this makes equal stay equal under all the moves."""
 
     @property
     def kinds(self) -> list[Move]:
@@ -34,155 +39,174 @@ class Moves:
         return len(self.shift) + sum(map(len, self.curved))
 
     def displaced(self, state: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        """One state, moved by each row of `amounts` (K, count) along the coordinates."""
-        states = state + np.tensordot(amounts[:, : len(self.shift)], self.shift.directions, 1)
+        """(K, N + 3, 3): one state, moved along the coordinates by each row of `amounts` (K, count), in Å."""
+        straight, curved = np.split(amounts, [len(self.shift)], axis=1)
+        states = state + np.tensordot(straight, self.shift.directions, 1)
         members = [(kind, member) for kind in self.curved for member in range(len(kind))]
-        for (kind, member), column in zip(members, amounts[:, len(self.shift) :].T, strict=True):
+        for (kind, member), column in zip(members, curved.T, strict=True):
             states = kind.apply(states, np.full(len(states), member), column)[0]
         return np.asarray(states)
 
 
 def moves_for(geometry: Geometry, freedom: Freedom) -> Moves:
-    count = len(geometry.atoms)
-    only = freedom.only or Coordinates()
-    if count > MOST_ATOMS:
-        raise AlxasError(
-            f"The structure has {count} atoms, and refinement takes at most {MOST_ATOMS}. Cut out a cluster."
-        )
-    named = [
-        freedom.fixed,
-        *freedom.rigid,
-        *only.bonds,
-        *only.angles,
-        *only.torsions,
-        *(w.atoms for w in freedom.distances),
-    ]
-    for atoms in named:
-        if max(atoms, default=0) >= count or len(set(atoms)) < len(atoms):
-            raise AlxasError(f"{list(atoms)} must be different atoms from 0 to {count - 1}.")
-    if len(grouped := [atom for group in freedom.rigid for atom in group]) > len(set(grouped)):
-        raise AlxasError("rigid: an atom is in two groups. Join them into one.")
-    if any(geometry.between(list(combinations(group, 2))).images.any() for group in freedom.rigid):
-        raise AlxasError("rigid: a group crosses the cell's boundary. Give its atoms side by side.")
-    moves = _named(geometry, freedom, only) if freedom.only else _everything(geometry, freedom)
+    symmetry = kept_symmetry(geometry, freedom)
+    if freedom.only:
+        moves = _named(geometry, freedom, freedom.only, symmetry)
+    else:
+        moves = _everything(geometry, freedom, symmetry)
     if not moves.count:
         raise AlxasError("Nothing is left to move. Fix fewer atoms.")
     return moves
 
 
-def _everything(geometry: Geometry, freedom: Freedom) -> Moves:
-    rows = len(geometry.start)
-    held = {*freedom.fixed, *(atom for group in freedom.rigid for atom in group)}
-    groups = [group for group in freedom.rigid if not set(group) & set(freedom.fixed)]
-    singles = [[atom] for atom in range(rows - 3) if atom not in held]
-    directions = _translations(singles + groups, rows)
-    if geometry.periodic:
-        if not freedom.rigid:  # a strain would stretch them
-            directions = np.concatenate([directions, _strains(geometry)])
-        if freedom.keep_symmetry:
-            return Moves(Shift(_symmetric(geometry, directions)), [], [])
-        return Moves(Shift(directions), [_spins(groups, rows)], [])
-    bonds = list(zip(geometry.bonds.first.tolist(), geometry.bonds.second.tolist(), strict=True))
-    sides = [(bond, side) for bond in bonds if (side := _side(geometry, freedom, bond)) is not None]
-    pieces = geometry.fragments()
-    loose = [
-        piece for number in np.unique(pieces)[1:] if not held & set(piece := np.flatnonzero(pieces == number).tolist())
+def _everything(geometry: Geometry, freedom: Freedom, symmetry: Symmetry) -> Moves:
+    held = held_atoms(freedom)
+    singles = [[atom] for atom in range(len(geometry.atoms)) if atom not in held]
+    groups = [group for group in freedom.rigid if group and not set(group) & set(freedom.fixed)]
+    translations = _translations(geometry, singles + groups)
+    directions = _internal(geometry, symmetry, translations)
+    if geometry.periodic and not freedom.rigid:  # a strain would stretch the groups
+        directions = np.concatenate([directions, _strains(geometry, symmetry)])
+    shortcuts: list[Move] = []
+    if len(symmetry) == 1:
+        shortcuts.append(Shift(translations))
+        if not geometry.periodic:
+            shortcuts += _along_bonds(geometry, freedom)
+    return Moves(Shift(directions), [_spins(geometry, symmetry, groups)], shortcuts, symmetry)
+
+
+def _along_bonds(geometry: Geometry, freedom: Freedom) -> list[Move]:
+    """Stretches and torsions of the bonds outside rings, and moves of whole molecules against the first."""
+    bonds = zip(geometry.bonds.first.tolist(), geometry.bonds.second.tolist(), strict=True)
+    hinges: list[Hinge] = [(bond, side) for bond in bonds if (side := _side(geometry, freedom, bond)) is not None]
+    fragments = geometry.fragments()
+    molecules = [np.flatnonzero(fragments == number).tolist() for number in np.unique(fragments)[1:]]
+    loose = [atoms for atoms in molecules if held_atoms(freedom).isdisjoint(atoms)]
+    return [
+        _hinged(Stretch, geometry, hinges),
+        _hinged(Torsion, geometry, [(bond, side) for bond, side in hinges if side.sum() > 1]),
+        Shift(_translations(geometry, loose)),
+        _spins(geometry, Symmetry.none(len(fragments)), loose),
     ]
-    shortcuts: list[Move] = [
-        _hinged(Stretch, sides, rows), _hinged(Torsion, [one for one in sides if one[1].sum() > 1], rows),
-        Shift(_translations(loose, rows)), _spins(loose, rows),
-    ]  # fmt: skip
-    return Moves(Shift(directions), [_spins(groups, rows)], shortcuts)
 
 
-def _named(geometry: Geometry, freedom: Freedom, only: Coordinates) -> Moves:
-    if only.cell and not geometry.periodic:
-        raise AlxasError("only.cell: the structure has no periodic cell.")
-    if geometry.periodic and (only.bonds or only.angles or only.torsions):
-        raise AlxasError("In a crystal, `only` takes just `cell`. Use `fixed` to hold atoms.")
-
-    def sided(atoms: tuple[int, ...], in_rings: bool) -> tuple[tuple[int, ...], np.ndarray]:
-        if (side := _side(geometry, freedom, (atoms[-2], atoms[-1]), either=len(atoms) == 2)) is not None:
+def _named(geometry: Geometry, freedom: Freedom, only: Coordinates, symmetry: Symmetry) -> Moves:
+    def hinge(atoms: tuple[int, ...], in_rings: bool = True) -> Hinge:
+        side = _side(geometry, freedom, (atoms[-2], atoms[-1]), either=len(atoms) == 2)
+        if side is not None:
             return atoms, side
-        if not in_rings or atoms[-1] in {*freedom.fixed, *(atom for group in freedom.rigid for atom in group)}:
+        if not in_rings or atoms[-1] in held_atoms(freedom):
             raise AlxasError(f"The coordinate {list(atoms)} cannot change: it is in a ring, or its atoms are held.")
         return atoms, np.arange(len(geometry.atoms)) == atoms[-1]
 
-    for angle in only.angles:
-        if not 1 < geometry.atoms.get_angle(*angle) < 179:
-            raise AlxasError(
-                f"The angle {list(angle)} is straight, so it has no plane to bend in. Bend the start a little."
-            )
-    rows = len(geometry.start)
-    strains = _strains(geometry) if only.cell else np.empty((0, rows, 3))
+    stretches = _hinged(Stretch, geometry, [hinge(bond) for bond in only.bonds])
+    orbits = symmetry.pair_orbits(geometry.between(only.bonds))
     curved: list[Move] = [
-        _hinged(Stretch, [sided(bond, True) for bond in only.bonds], rows),
-        _hinged(Bend, [sided(angle, True) for angle in only.angles], rows),
-        _hinged(Torsion, [sided(bond, False) for bond in only.torsions], rows),
+        Tied(stretches, [np.flatnonzero(orbits == orbit).tolist() for orbit in np.unique(orbits)]),
+        _hinged(Bend, geometry, [hinge(angle) for angle in only.angles]),
+        _hinged(Torsion, geometry, [hinge(bond, in_rings=False) for bond in only.torsions]),
     ]
-    return Moves(Shift(_symmetric(geometry, strains) if only.cell and freedom.keep_symmetry else strains), curved, [])
+    strains = _strains(geometry, symmetry) if only.cell else np.empty((0, *geometry.start.shape))
+    return Moves(Shift(strains), curved, [], symmetry)
 
 
 def _side(geometry: Geometry, freedom: Freedom, bond: tuple[int, int], either: bool = True) -> np.ndarray | None:
-    """The atoms on one side of a bond that are free to move together, preferring the smaller side."""
-    pieces = geometry.fragments(without=bond)
-    if pieces[bond[0]] == pieces[bond[1]]:
+    """(N,) the atoms on the second atom's side of a bond, or on `either` if it is smaller, if they may move as one."""
+    fragments = geometry.fragments(without=bond)
+    if fragments[bond[0]] == fragments[bond[1]]:
         return None
-    for side in sorted((pieces == pieces[atom] for atom in (bond[::-1] if either else bond[1:])), key=np.sum):
-        if not side[freedom.fixed].any() and all(len(set(side[group])) == 1 for group in freedom.rigid):
+    ends = [bond[1], bond[0]] if either else [bond[1]]
+    for side in sorted((fragments == fragments[end] for end in ends), key=np.sum):
+        splits_a_group = any(len(set(side[group])) > 1 for group in freedom.rigid)
+        if not side[freedom.fixed].any() and not splits_a_group:
             return np.asarray(side)
     return None
 
 
-def _hinged(kind: type[Kind], members: list, rows: int) -> Kind:
-    """Each member's atoms are ordered so that the last one moves."""
-    atoms = [atoms if side[atoms[-1]] else atoms[::-1] for atoms, side in members]
-    return kind(np.array(atoms, int), np.array([np.pad(side, (0, 3)) for _, side in members], bool).reshape(-1, rows))
+def _hinged(kind: type[Kind], geometry: Geometry, hinges: list[Hinge]) -> Kind:
+    moving_last = [atoms if side[atoms[-1]] else atoms[::-1] for atoms, side in hinges]
+    return kind(np.array(moving_last, int), _masks(geometry, [np.flatnonzero(side).tolist() for _, side in hinges]))
 
 
-def _masks(groups: list[list[int]], rows: int) -> np.ndarray:
-    return np.array([np.isin(np.arange(rows), group) for group in groups], bool).reshape(-1, rows)
+def _masks(geometry: Geometry, groups: list[list[int]]) -> np.ndarray:
+    """(groups, N + 3) which rows of a state belong to each group."""
+    masks = np.zeros((len(groups), len(geometry.start)), bool)
+    for mask, group in zip(masks, groups, strict=True):
+        mask[group] = True
+    return masks
 
 
-def _translations(groups: list[list[int]], rows: int) -> np.ndarray:
-    return np.asarray(np.einsum("gr,xy->gxry", _masks(groups, rows), np.eye(3)).reshape(-1, rows, 3))
+def _translations(geometry: Geometry, groups: list[list[int]]) -> np.ndarray:
+    """(3 × groups, N + 3, 3) each group along x, y and z."""
+    directions = np.einsum("gr,xy->gxry", _masks(geometry, groups), np.eye(3))
+    return np.asarray(directions.reshape(-1, *geometry.start.shape))
 
 
-def _spins(groups: list[list[int]], rows: int) -> Spin:
-    groups = [group for group in groups if len(group) > 1]
-    return Spin(np.tile(np.eye(3), (len(groups), 1)), _masks(groups, rows).repeat(3, axis=0))
+def _internal(geometry: Geometry, symmetry: Symmetry, directions: np.ndarray) -> np.ndarray:
+    """A basis (M, N + 3, 3) of the mixtures of `directions` that keep the symmetry and do not just move the whole.
+
+    A unit step moves the atoms by 1 Å in all, counting one atom of each set of equal ones.
+    """
+    count = len(geometry.atoms)
+    basis = _basis(symmetry.symmetric_displacements(directions[:, :-3]).reshape(-1, 3 * count))
+    rigid = _basis(_motions_of_the_whole(geometry, symmetry).reshape(-1, 3 * count))
+    # A motion of the whole is among the mixtures where its principal angle to them is zero.
+    mixtures, cosines, _ = np.linalg.svd(basis @ rigid.T)
+    basis = mixtures.T[np.sum(cosines > 1 - _NEGLIGIBLE) :] @ basis
+
+    orbits = symmetry.atom_orbits()
+    scales = np.sqrt(np.bincount(orbits)[orbits]).repeat(3)
+    displacements = (_basis(basis / scales) * scales).reshape(-1, count, 3)
+    displacements[:, ~directions[:, :-3].any(axis=(0, 2))] = 0  # exactly, so that a fixed atom does not creep
+    return np.pad(displacements, [(0, 0), (0, 3), (0, 0)])
 
 
-def _strains(geometry: Geometry) -> np.ndarray:
-    """The symmetric strains within the periodic directions."""
-    axes = orth(geometry.atoms.cell.array[geometry.atoms.pbc].T).T
-    tensors = [np.outer(one, other) + np.outer(other, one) for index, one in enumerate(axes) for other in axes[index:]]
+def _motions_of_the_whole(geometry: Geometry, symmetry: Symmetry) -> np.ndarray:
+    """(3 or 6, N, 3) translations, and a molecule's rotations."""
+    translations = np.eye(3)[:, None].repeat(len(geometry.atoms), axis=1)
+    if geometry.periodic:
+        return translations
+    positions = symmetrised(geometry.atoms, symmetry).positions
+    return np.concatenate([translations, np.cross(translations, positions - positions.mean(axis=0))])
+
+
+def _strains(geometry: Geometry, symmetry: Symmetry) -> np.ndarray:
+    """(M, N + 3, 3) the strains within the periodic directions that keep the symmetry.
+
+    A unit step stretches the most strained direction by 1 / LEVER.
+    """
+    axes = orth(symmetrised(geometry.atoms, symmetry).cell.array[geometry.atoms.pbc].T).T
+    products = np.array([np.outer(one, other) for one, other in combinations_with_replacement(axes, 2)])
+    allowed = symmetry.symmetric_strains(products + products.mT)
+    tensors = _basis(allowed.reshape(-1, 9)).reshape(-1, 3, 3)
     directions = np.zeros((len(tensors), *geometry.start.shape))
-    directions[:, -3:] = [tensor / np.linalg.norm(tensor) / LEVER for tensor in tensors]
+    directions[:, -3:] = tensors / np.linalg.norm(tensors, 2, axis=(1, 2), keepdims=True) / LEVER
     return directions
 
 
-def _symmetric(geometry: Geometry, directions: np.ndarray) -> np.ndarray:
-    """The combinations of the directions that every operation of the space group leaves as they are."""
-    import spglib
+def _spins(geometry: Geometry, symmetry: Symmetry, groups: list[list[int]]) -> Tied:
+    """The turns of rigid groups that keep the symmetry, with equal groups turning together."""
+    groups = [group for group in groups if len(group) > 1]
+    group_of = {atom: number for number, group in enumerate(groups) for atom in group}
+    on_axes = symmetry.rotations * np.linalg.det(symmetry.rotations)[:, None, None]  # an axis is a pseudovector
+    axes: list[np.ndarray] = []
+    turned: list[list[int]] = []
+    sets = []
+    for number, group in enumerate(groups):
+        destinations = np.array([group_of[atom] for atom in symmetry.permutations[:, group[0]]])
+        if destinations.min() < number:
+            continue
+        copies, operations = np.unique(destinations, return_index=True)
+        for axis in _basis(on_axes[destinations == number].mean(axis=0)):
+            sets.append(list(range(len(axes), len(axes) + len(copies))))
+            axes.extend(on_axes[operations] @ axis)
+            turned.extend(groups[copy] for copy in copies)
+    return Tied(Spin(np.reshape(axes, (-1, 3)), _masks(geometry, turned)), sets)
 
-    atoms, cell = geometry.atoms, geometry.atoms.cell.complete().array
-    scaled = atoms.cell.scaled_positions(atoms.positions)
-    symmetry = spglib.get_symmetry((cell, scaled, atoms.numbers), symprec=1e-3)
-    assert symmetry is not None
-    violation = np.zeros((len(directions),) * 2)
-    for rotation, translation in zip(symmetry["rotations"], symmetry["translations"], strict=True):
-        turn = np.linalg.solve(cell, rotation.T @ cell)
-        moved = np.empty_like(directions)
-        target = cdist(_on_circles(scaled @ rotation.T + translation), _on_circles(scaled)).argmin(axis=1)
-        moved[:, target] = directions[:, :-3] @ turn
-        moved[:, -3:] = turn.T @ directions[:, -3:] @ turn
-        change = (moved - directions).reshape(len(directions), -1)
-        violation += change @ change.T
-    values, vectors = np.linalg.eigh(violation / len(symmetry["rotations"]))
-    return np.tensordot(vectors[:, values < 1e-4].T, directions, 1)
 
-
-def _on_circles(scaled: np.ndarray) -> np.ndarray:
-    """Points whose distances ignore whole lattice translations."""
-    return np.hstack([np.cos(2 * np.pi * scaled), np.sin(2 * np.pi * scaled)])
+def _basis(rows: np.ndarray) -> np.ndarray:
+    """Orthonormal rows that span the same space, each with its largest element positive."""
+    _, weights, basis = np.linalg.svd(rows, full_matrices=False)
+    basis = basis[weights > _NEGLIGIBLE]
+    largest = np.take_along_axis(basis, np.abs(basis).argmax(axis=1, keepdims=True), axis=1)
+    return np.asarray(basis * np.sign(largest))

@@ -59,7 +59,7 @@ class Freedom(Settings):
     bond_sigma: float = Field(0.1, gt=0)
     """How far, in Å, the bonds of the start may be expected to be off."""
     keep_symmetry: bool = True
-    """A crystal keeps its space group."""
+    """A crystal keeps its space group and a molecule its point group, as far as the other constraints allow."""
 
 
 class Sampling(Settings):

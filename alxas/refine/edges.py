@@ -10,13 +10,14 @@ import torch
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
 from alxas.fitting.fit import Difference, Fit
-from alxas.fitting.geometry import Geometry, Links
+from alxas.fitting.geometry import Geometry
 from alxas.models.model import DifferentiableModel
 from alxas.physics.batch import within
 from alxas.spectra.edges import edge_of
 from alxas.spectra.measured import Spectrum
 from alxas.spectra.normalise import edge_step, normalised
 from alxas.structures.clusters import cluster_around, equivalent_groups
+from alxas.structures.neighbours import Links
 from alxas.structures.sites import Site, sites_of
 
 MOST_SITES = 40

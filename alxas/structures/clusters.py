@@ -1,15 +1,20 @@
 """The atoms around an absorber, periodic images included."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from ase import Atoms
 from scipy.spatial.distance import cdist
 
+from alxas.structures.neighbours import NeighbourSearch, translations
 from alxas.structures.sites import Site, is_periodic, sites_of
 
 SYMMETRY_TOLERANCE = 1e-3  # Å; moves a spectrum by about 0.002
+_MOST_MEASURED = 2000  # atoms; up to here, measuring them all is quicker than a tree
+_MOST_COMPARED = 10_000  # atoms
+_ROUNDING = 1e-9  # Å
+_latest = threading.local()
 
 
 @dataclass(frozen=True)
@@ -26,28 +31,58 @@ class Cluster:
         return np.asarray(np.linalg.norm(self.vectors, axis=1))
 
 
-def translations(atoms: Atoms, radius: float, apart: float = 0.5) -> np.ndarray:
-    """The lattice translations that can bring two points, at most `apart` cells apart, within `radius`."""
-    spacings = 1 / np.linalg.norm(np.linalg.inv(atoms.cell.complete().array), axis=0)
-    reach = np.floor(radius / spacings + apart).astype(int) * atoms.pbc
-    return np.indices(2 * reach + 1).reshape(3, -1).T - reach
-
-
 def cluster_around(site: Site, radius: float) -> Cluster:
+    """The atoms within `radius` Å of a site. Over a structure's sites in order, time grows linearly with its atoms."""
     atoms = site.atoms
-    vectors = atoms.positions - atoms.positions[site.index]
-    indices = np.arange(len(atoms))
-    images = np.zeros((len(atoms), 3))
-    if is_periodic(atoms):
-        nearest = -np.rint(atoms.cell.scaled_positions(vectors)) * atoms.pbc
-        shifts = translations(atoms, radius)
-        indices = np.tile(indices, len(shifts))
-        images = (shifts[:, None] + nearest).reshape(-1, 3)
-        vectors = vectors[indices] + images @ atoms.cell.array
+    positions = atoms.positions
+    if len(positions) > _MOST_MEASURED and radius < np.inf:
+        links = _search_for(site).around(np.array([site.index]), radius + _ROUNDING)
+        links = links[np.argsort(links.second, kind="stable")]
+        indices, images = links.second, links.images.astype(float)
+        vectors = positions[indices] - positions[site.index] + images @ atoms.cell.array
+    else:
+        indices, images, vectors = _every_candidate(site, radius)
     distances = np.linalg.norm(vectors, axis=1)
     inside = np.flatnonzero(distances <= radius)
     order = inside[np.argsort(distances[inside], kind="stable")]
     return Cluster(indices[order], images[order], atoms.numbers[indices[order]], vectors[order])
+
+
+def _every_candidate(site: Site, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Indices (M,), images (M, 3) and vectors (M, 3) of all atoms, in every cell that the sphere can reach."""
+    atoms = site.atoms
+    vectors = atoms.positions - atoms.positions[site.index]
+    indices = np.arange(len(atoms))
+    if not is_periodic(atoms):
+        return indices, np.zeros((len(atoms), 3)), vectors
+    nearest = -np.rint(atoms.cell.scaled_positions(vectors)) * atoms.pbc
+    shifts = translations(atoms, radius)
+    indices = np.tile(indices, len(shifts))
+    images = (shifts[:, None] + nearest).reshape(-1, 3)
+    return indices, images, vectors[indices] + images @ atoms.cell.array
+
+
+def _search_for(site: Site) -> NeighbourSearch:
+    """The search that served the previous site, if this one is of the same structure, unchanged."""
+    served = getattr(_latest, "served", None)
+    search: NeighbourSearch = served[1] if served and _still_holds(*served, site) else NeighbourSearch(site.atoms)
+    _latest.served = site, search
+    return search
+
+
+def _still_holds(previous: Site, search: NeighbourSearch, site: Site) -> bool:
+    now, then = site.atoms, search.atoms
+    if previous.atoms is not now or len(now) != len(then):
+        return False
+    # Comparing all atoms for each site would take quadratic time. So a large structure is compared whole at the
+    # start of each pass over its sites, and within a pass only at the absorber.
+    within_pass = len(now) > _MOST_COMPARED and site.index > previous.index
+    rows = site.index if within_pass else slice(None)
+    return (
+        np.array_equal(now.positions[rows], then.positions[rows])
+        and np.array_equal(now.cell.array, then.cell.array)
+        and np.array_equal(now.pbc, then.pbc)
+    )
 
 
 def equivalent_groups(sites: Sequence[Site], radius: float = 9.0) -> list[list[Site]]:
