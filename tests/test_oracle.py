@@ -8,6 +8,7 @@ from ase.build import bulk, molecule
 from conftest import StandIn, script, stand_in_label, waters
 
 import alxas
+from alxas.oracle.crashes import crash_reason
 from alxas.oracle.feff import result_of
 from alxas.oracle.feff_input import feff_input
 from alxas.oracle.run_folders import read_run_folders
@@ -166,7 +167,98 @@ def test_schedulers_get_separate_pools_and_plain_words(tmp_path, scheduler, prov
         alxas.Resources.checked({"partition": "a\nrm x"}, "file")
 
 
-def test_a_template_that_depends_on_orientation_is_refused(tmp_path):
-    (tmp_path / "a.inp").write_text("XANES 4\nAFOLP 1.3\nPOLARIZATION 0 0 1\n")
-    with pytest.raises(alxas.AlxasError, match="remove 'POLARIZATION"):
-        Template.load(tmp_path / "a.inp")
+def test_a_crash_names_its_stage_and_cause_in_whole_words(workers, tmp_path):
+    (tmp_path / "a.inp").write_text("XANES 4\nSCF 3 1 30 0.9\n")
+    reason = compute(workers, waters(1)[0], template=str(tmp_path / "a.inp")).reason
+    assert reason.startswith("FEFF's stage rdinp stopped")
+    assert reason.endswith("Cannot run with specified ca1 in SCF card.")
+
+
+def test_the_crash_of_an_own_feff_is_read_past_its_backtrace():
+    terminal = "forrtl: severe (29): file not found, file /tmp/alxas-feff-x1/loss.dat\nImage   PC   Routine\n"
+    terminal += "xsph    000014E4E65DBF6B  Unknown   Unknown  Unknown\n"
+    reason = crash_reason(29, terminal, " Starting FEFF9 module xsph.  If this message is still here")
+    assert reason == "FEFF's stage xsph stopped: forrtl: severe (29): file not found, file loss.dat"
+
+
+def test_equivalent_sites_are_one_failed_calculation(tmp_path):
+    oracle = StandIn(lambda site: alxas.Failure(site, StandIn.theory, "no"))
+    for _ in range(2):
+        with alxas.Store(tmp_path / "a.sqlite") as store, alxas.Labeller(oracle, store) as labeller:
+            labeller.label(alxas.sites_of(molecule("C2H6"), "C"))
+        assert labeller.tally.failed_jobs == 1
+
+
+def template_with(cards, tmp_path):
+    (tmp_path / "a.inp").write_text(f"EDGE K\nXANES 4\nFMS 3\n{cards}\n")
+    return Template.load(tmp_path / "a.inp")
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        "POLARIZATION 0 0 1", "ABSOLUTE", "XNCD", "NRIXS -1 2.0", "DANES 5", "XES", "SPIN 1", "RESTART", "MPSE 2",
+        "DEBYE 300 400 1", "DEBYE 300 400 5 a.dym", "CONFIG file", "EGRID 2 a.dat", "CONTROL 0 1 1 1 1 1", "EDGE L1",
+        "FMS 5", "SCF 4,5", "SCF", "ION 1 0.5", "ION Fe", "CFAVERAGE 1 0 0", "MARK 2",
+    ],
+)  # fmt: skip
+def test_a_card_that_would_give_no_normalised_spectrum_is_refused_by_name(card, tmp_path):
+    with pytest.raises(alxas.AlxasError, match=f"(?i)'{card}'"):
+        template_with(card.lower(), tmp_path)
+
+
+def test_cards_keep_the_case_that_feff_reads(tmp_path):
+    cards = "config card 1\n0 Na 1s 2\nSCREEN RFMS 4.5\nscreen emin -30\ndebye 300, 400, 0\nrmax 4\nMPSE 1\nOPCONS"
+    template = template_with(cards, tmp_path)
+    assert "CONFIG card 1\n0 Na 1s 2\nSCREEN rfms 4.5\nSCREEN emin -30\nDEBYE 300 400 0" in "\n".join(template.cards)
+    assert template.radii.paths == 4
+    assert Template.parse(template.recipe.replace("; ", "\n")) == template
+
+
+def test_a_label_lies_on_the_templates_own_grid(workers, tmp_path):
+    template_with("EGRID\ne_grid -10 10 0.5\nK_GRID LAST 4 0.2\nS02 1", tmp_path)
+    label = compute(workers, waters(1)[0], template=str(tmp_path / "a.inp"))
+    np.testing.assert_allclose(np.diff(label.energy[:30]), 0.5, atol=0.01)
+    assert label.exafs_curves is not None
+
+
+def ion(name, charge):
+    atoms = molecule(name)
+    atoms.info["charge"] = charge
+    return alxas.Site(atoms, 0)
+
+
+def test_ion_cards_follow_the_elements(tmp_path):
+    text = feff_input(ion("CH3CH2OH", 0), template_with("ION c 0.2\nION 0 -0.1\nION Fe 1", tmp_path))
+    assert [line for line in text.splitlines() if line.startswith("ION")] == ["ION 0 -0.100000", "ION 2 0.200000"]
+    assert "ION" not in feff_input(ion("H2O", 1), Template.load("molecule"))
+
+
+def test_feff_gets_the_charge_where_the_template_says_so(workers, tmp_path):
+    assert "ION 0 0.250000\nION 1 0.250000\n" in feff_input(ion("NH3", 1), template_with("ION CHARGE", tmp_path))
+    neutral, cation = (compute(workers, ion("NH3", charge), template=str(tmp_path / "a.inp")) for charge in (0, 1))
+    assert np.abs(cation.on(neutral.energy) - neutral.mu).mean() > 0.01
+
+
+@pytest.mark.parametrize(("given", "charge"), [("+1", 1), ("2-", -2), (np.int64(-1), -1), ("-1.0", -1), ("none", 0)])
+def test_an_ion_and_its_neutral_twin_are_different_labels(given, charge, tmp_path):
+    sites = [ion("H2O", given), alxas.Site(molecule("H2O"), 0)]
+    assert ion("H2O", "0.0").key == sites[1].key
+    with alxas.Store(tmp_path / "a.sqlite") as store:
+        store.add(map(stand_in_label, sites))
+        alxas.write_labels(store.labels(), tmp_path / "a.extxyz")
+    assert {label.site.charge for label in alxas.read_labels(tmp_path / "a.extxyz")} == {0, charge}
+
+
+def test_a_model_predicts_only_the_charges_that_it_saw(tmp_path):
+    with pytest.raises(alxas.AlxasError, match="charge is -1"):
+        alxas.load_model("direct", "O").predict([ion("OH", -1)])
+    sites = waters(12)
+    for site in sites:
+        site.atoms.info["charge"] = 1
+    model = alxas.new_model("ridge", "O")
+    model.fit([stand_in_label(site) for site in sites], np.random.default_rng(0))
+    alxas.save_model(model, tmp_path / "model")
+    loaded = alxas.load_model(tmp_path / "model")
+    assert loaded.refusal(ion("H2O", 1)) is None
+    assert "charge is 0" in loaded.refusal(ion("H2O", 0))

@@ -47,7 +47,7 @@ def label(
     tally = labeller.tally
     failures = tally.failures + tally.known_failures
     if failures and not tally.labels + tally.known:
-        raise all_failed(failures.total(), failures.most_common(1)[0][0])
+        raise all_failed(tally.failed_jobs, failures.most_common(1)[0][0])
     print(f"{dataset}: {tally.labels:,} new labels from {tally.runs:,} FEFF runs; {tally.known:,} were there already.")
     for reason, count in failures.most_common(10):
         print(f"{count:,} failed: {reason}")

@@ -54,6 +54,7 @@ def write_checkpoint(model: "Model[Any]", folder: Path) -> None:
         "labels": domain.labels,
         "elements": sorted(domain.elements),
         "periodic": sorted(domain.periodic),
+        "charges": sorted(domain.charges),
         "calibration": asdict(model.calibration),
         "values": values,
         "energy": domain.energy.tolist(),
@@ -87,6 +88,7 @@ def read_checkpoint(
             frozenset(description["elements"]),
             frozenset(description["periodic"]),
             description["labels"],
+            frozenset(description.get("charges", [0.0])),
         )
         model.calibration = Calibration(**description["calibration"])
         model.restore({name: tensor.to(model.device) for name, tensor in tensors.items()}, description["values"])

@@ -16,3 +16,4 @@ class Domain:
     elements: frozenset[int]
     periodic: frozenset[bool]
     labels: int
+    charges: frozenset[float] = frozenset({0.0})

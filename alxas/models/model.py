@@ -128,6 +128,8 @@ class Model(ABC, Generic[RecipeSettings]):
             return f"it is a molecule, and the model knows only crystals. {cure}"
         if unseen := set(atoms.numbers.tolist()) - domain.elements:
             return f"the model never saw {', '.join(chemical_symbols[number] for number in sorted(unseen))}. {cure}"
+        if (charge := site.charge) not in domain.charges:
+            return f"its charge is {charge:g}, and the model never saw that charge. {cure}"
         return None
 
     def predict(self, sites: Sequence[Site], *, checked: bool = False) -> Prediction:
@@ -158,7 +160,8 @@ class Model(ABC, Generic[RecipeSettings]):
         else:
             warm, energy = False, grid_for(self.absorber, [label.energy for label in own])
         periodic = frozenset(is_periodic(label.site.atoms) for label in labels)
-        self.trained_on = Domain(own[0].theory, energy, elements, periodic, len(own))
+        charges = frozenset(label.site.charge for label in labels)
+        self.trained_on = Domain(own[0].theory, energy, elements, periodic, len(own), charges)
         try:
             if held_out := self._fit(labels, warm, rng, progress):
                 self._calibrate(held_out)

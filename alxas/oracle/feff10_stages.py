@@ -7,7 +7,15 @@ import feff10
 # These ten of FEFF's eighteen stages give the same spectrum.
 STAGES = ("rdinp", "atomic", "pot", "screen", "xsph", "fms", "mkgtr", "path", "genfmt", "ff2x")
 PHASE_STAGES = ("rdinp", "xsph")  # for a pass that CONTROL tells to reuse the potentials
-ON_REQUEST = {"SFCO": "sfconv", "MPSE": "opconsat", "OPCO": "opconsat", "DEBY": "dmdw", "CRPA": "crpa", "HUBB": "ldos"}
+ON_REQUEST = {
+    "SFCO": "sfconv",
+    "SO2C": "sfconv",
+    "MPSE": "opconsat",
+    "OPCO": "opconsat",
+    "DEBY": "dmdw",
+    "CRPA": "crpa",
+    "HUBB": "ldos",
+}
 
 if __name__ == "__main__":
     try:

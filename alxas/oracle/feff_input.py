@@ -31,7 +31,9 @@ def feff_input(site: Site, template: Template, turned: bool = False) -> str:
             "Use a template with a smaller radius, such as `complex` or `crystal`."
         )
     title = re.sub(r"[^\w.+-]", "_", site.name, flags=re.ASCII)[:50]
-    lines = [f"TITLE {title} site {site.index}", *template.with_radii(composition.radii).cards, "POTENTIALS"]
+    template = template.with_radii(composition.radii)
+    template = template.with_numbered_ions(composition.elements.tolist(), site.charge / len(site.atoms))
+    lines = [f"TITLE {title} site {site.index}", *template.cards, "POTENTIALS"]
     for potential, (number, share) in enumerate(zip(composition.elements, composition.shares, strict=True)):
         lines.append(f"{potential} {number} {chemical_symbols[number]} -1 -1 {share:.6g}")
     lines.append("ATOMS")

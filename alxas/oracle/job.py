@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from alxas.oracle.crashes import crash_reason, would_recur
+
 KEPT_FILES = ("xmu.dat", "log1.dat", "phase.bin", "xsect.dat", "fms.inp")
 PHASE_FILES = ("phase.bin", "xsect.dat")
 EXAFS_PREFIX = "exafs/"  # before the names of the second pass's files
@@ -105,10 +107,7 @@ def _run(job: Job, text: str, folder: Path) -> int | None:
 
 
 def _crash(folder: Path, status: int) -> Outcome:
-    """FEFF's stop codes, such as CORVAL-1, recur for the same input. Other deaths may be the machine's."""
-    lines = [
-        line.strip() for line in (folder / "terminal.txt").read_text(errors="replace").splitlines() if line.strip()
-    ]
-    stops = [line for line in lines if re.search(r"\b[A-Z]{4,}-\d\b|bad counts", line)]
-    reason = " ".join(stops[-1:] or lines[-2:] or ["it printed nothing"])[-300:]
-    return Outcome(reason=f"FEFF stopped with status {status} and no spectrum: {reason}", lasting=bool(stops))
+    marker = folder / ".feff.error"
+    terminal = (folder / "terminal.txt").read_text(errors="replace")
+    reason = crash_reason(status, terminal, marker.read_text(errors="replace") if marker.is_file() else "")
+    return Outcome(reason=reason, lasting=would_recur(reason))

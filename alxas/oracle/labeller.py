@@ -31,6 +31,8 @@ class Tally:
     known: int = 0
     runs: int = 0
     seconds: float = 0.0
+    failed_jobs: int = 0
+    """Each stands for all the sites that are equivalent to its own."""
     first_sent: float = 0.0
     last_arrived: float = 0.0
     failures: Counter[str] = field(default_factory=Counter)
@@ -92,7 +94,9 @@ class Labeller:
             standings = [self._standing(site) for site in structure]
             wanted = [site for site, standing in zip(structure, standings, strict=True) if standing is None]
             self.tally.known += sum(isinstance(standing, Label) for standing in standings)
-            self.tally.known_failures.update(standing.reason for standing in standings if isinstance(standing, Failure))
+            failures = [standing for standing in standings if isinstance(standing, Failure)]
+            self.tally.known_failures.update(failure.reason for failure in failures)
+            self.tally.failed_jobs += sum(failure.runs > 0 for failure in failures)
             self.on_finished(len(structure) - len(wanted))
             for group in equivalent_groups(wanted):
                 self.wait(until=max(4 * self.oracle.capacity, 200))
@@ -164,6 +168,7 @@ class Labeller:
             self._streak = 0
             return
         self.tally.failures[result.reason] += len(group)
+        self.tally.failed_jobs += 1
         self._tried.update(site.key for site in group)
         if not result.runs or group[0].key in self._failed_before:
             return
@@ -174,5 +179,5 @@ class Labeller:
 
 
 def all_failed(count: int, reason: str) -> AlxasError:
-    which = "The calculation" if count == 1 else f"{count} calculations in a row"
+    which = "The calculation" if count <= 1 else f"{count} calculations in a row"
     return AlxasError(f"{which} failed: {reason.rstrip('.')}. `alxas doctor` tests FEFF's set-up.")

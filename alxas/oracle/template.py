@@ -1,41 +1,28 @@
 """A FEFF template: the cards of an input file, without its title, potentials and atoms."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ase.data import atomic_numbers
+from ase.data import atomic_numbers, chemical_symbols
 
 from alxas.errors import AlxasError
 from alxas.files import bundled
+from alxas.oracle.cards import WHOLE_CHARGE, fault_in_cards, name_of_card, split_cards
 from alxas.settings import suggest
 from alxas.structures.composition import Radii, is_condensed
 from alxas.structures.sites import Site
-
-_STRUCTURE_CARDS = ("TITL", "POTE", "ATOM", "END")  # FEFF goes by a card's first four letters
-_OWN_STRUCTURE = ("CIF", "LATT", "RECI", "TARG", "INCL", "LOAD", "RMUL", "OVER", "HOLE")
-_NEAR_EDGE_MESH = ("XANE", "EGRI", "E_GR", "K_GR", "EXP_")
-_NOT_INVARIANT = ("POLA", "ELLI", "ION", "FOLP")
 
 
 @dataclass(frozen=True)
 class Template:
     cards: tuple[str, ...]
+    """A card such as EGRID has several lines."""
 
     @classmethod
     def parse(cls, text: str) -> "Template":
         """The cards of a template or of a whole `feff.inp`, with comments, case and spacing made uniform."""
-        cards, inside_structure = [], False
-        for line in text.upper().splitlines():
-            if not (words := re.split(r"[*#!%;]", line)[0].split()):
-                continue
-            if words[0][0].isalpha():
-                inside_structure = words[0][:4] in _STRUCTURE_CARDS
-            if words[0] == "END":
-                break
-            if not inside_structure:
-                cards.append(" ".join(words))
-        return cls(tuple(cards))
+        return cls(tuple(split_cards(text)))
 
     @classmethod
     def load(cls, name_or_file: str | Path, edge: str | None = None) -> "Template":
@@ -44,16 +31,8 @@ class Template:
         if not path.is_file():
             raise AlxasError(f"No FEFF template or file is called {str(name_or_file)!r}. {suggest(str(path), named)}")
         template = cls.parse(path.read_text(encoding="utf-8-sig", errors="replace"))
-        if template.values("XANES") is None:
-            raise AlxasError(f"{path} has no XANES card, so FEFF would not compute a near-edge spectrum. Add one.")
-        if unwanted := [card for card in template.cards if card[:4].strip() in _OWN_STRUCTURE]:
-            raise AlxasError(
-                f"{path}: remove {unwanted[0]!r}. alxas writes the structure, and takes the edge from EDGE."
-            )
-        if unwanted := [card for card in template.cards if card[:4].strip() in _NOT_INVARIANT]:
-            raise AlxasError(
-                f"{path}: remove {unwanted[0]!r}. alxas averages over orientations, and numbers the potentials itself."
-            )
+        if fault := fault_in_cards(template.cards):
+            raise AlxasError(f"{path}: {fault}")
         return template if edge in (None, template.edge) else template.with_card("EDGE", [str(edge)])
 
     @classmethod
@@ -63,23 +42,23 @@ class Template:
         return cls.load("crystal" if is_condensed(site) else "complex" if heavy else "molecule", edge)
 
     def values(self, card: str) -> list[str] | None:
-        return next((line.split()[1:] for line in self.cards if line.split()[0][:4] == card[:4]), None)
+        return next((line.split()[1:] for line in self.cards if name_of_card(line) == name_of_card(card)), None)
+
+    def without(self, *cards: str) -> "Template":
+        names = set(map(name_of_card, cards))
+        return Template(tuple(line for line in self.cards if name_of_card(line) not in names))
 
     def with_card(self, card: str, values: list[str]) -> "Template":
-        others = [line for line in self.cards if line.split()[0][:4] != card[:4]]
-        return Template((" ".join([card, *values]), *others))
+        return Template((" ".join([card, *values]), *self.without(card).cards))
 
     def for_exafs_phases(self) -> "Template":
         """The cards of a second pass, which makes phase shifts to k = 20 Å⁻¹ from the potentials of the first."""
-        cards = tuple(card for card in self.cards if card[:4] not in _NEAR_EDGE_MESH)
-        return Template(cards).with_card("EXAFS", ["20"]).with_card("CONTROL", ["0", "1", "0", "0", "0", "0"])
+        cards = self.without("XANES", "EGRID")
+        return cards.with_card("EXAFS", ["20"]).with_card("CONTROL", ["0", "1", "0", "0", "0", "0"])
 
     def radius(self, card: str) -> float:
         """The radius on the FMS, SCF or RPATH card in Å; 0 without one."""
-        try:
-            return max(float((self.values(card) or ["0"])[0]), 0.0)
-        except ValueError:
-            raise AlxasError(f"The FEFF template's {card} card must start with a radius in Å.") from None
+        return max(float((self.values(card) or ["0"])[0]), 0.0)
 
     @property
     def radii(self) -> Radii:
@@ -92,10 +71,19 @@ class Template:
                 template = template.with_card(card, [str(radius), *(self.values(card) or [])[1:]])
         return template
 
+    def with_numbered_ions(self, elements: Sequence[int], charge_per_atom: float) -> "Template":
+        """ION cards as FEFF takes them, for potentials of these atomic numbers. The most specific card holds."""
+        given = {words[1]: words[-1] for words in map(str.split, self.cards) if words[0] == "ION"}
+        default = charge_per_atom if WHOLE_CHARGE in given else 0.0
+        charges = [given.get(chemical_symbols[number].upper(), default) for number in elements]
+        charges[0] = given.get("0", charges[0])
+        ions = [f"ION {potential} {float(charge):.6f}" for potential, charge in enumerate(charges) if float(charge)]
+        return Template((*self.without("ION").cards, *ions))
+
     @property
     def edge(self) -> str:
         return (self.values("EDGE") or ["K"])[0]
 
     @property
     def recipe(self) -> str:
-        return "; ".join(self.cards)
+        return "; ".join(self.cards).replace("\n", "; ")

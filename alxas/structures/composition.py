@@ -50,8 +50,10 @@ class Radii:
     def of_cards(cls, cards: Iterable[str]) -> "Radii":
         """From FEFF's cards in upper case. Raises ValueError where a radius is no number."""
         values = {card.split()[0][:4]: card.split()[1:] for card in cards}
+        values.setdefault("RPAT", values.get("RMAX", []))
         scf, fms, paths = (max(float((values.get(name) or ["0"])[0]), 0.0) for name in ("SCF", "FMS", "RPAT"))
-        return cls(scf, fms, values.get("SCF", [])[1:2] == ["1"], paths)
+        one_scf_cluster = any(float(flag) for flag in values.get("SCF", [])[1:2])
+        return cls(scf, fms, one_scf_cluster, paths)
 
     @property
     def reach(self) -> float:

@@ -1,6 +1,7 @@
 """An absorbing site: a structure and the index of the atom that absorbs."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -12,6 +13,8 @@ from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 
 from alxas.errors import AlxasError
+
+_CHARGE = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)([-+]?)(?:[,;e].*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +35,12 @@ class Site:
 
     @cached_property
     def key(self) -> str:
-        """A digest of the geometry, to 1e-5 Å, and of the absorber's index."""
-        return f"{geometry_key(self.atoms)}:{self.index}"
+        """A digest of the geometry, to 1e-5 Å, with the charge and the absorber's index."""
+        return f"{structure_key(self.atoms)}:{self.index}"
+
+    @property
+    def charge(self) -> float:
+        return charge_of(self.atoms)
 
     @property
     def delta(self) -> float:
@@ -48,7 +55,7 @@ class Site:
         geometry = {"numbers": atoms.numbers, "positions": atoms.positions}
         if is_periodic(atoms):
             geometry |= {"cell": atoms.cell.array, "pbc": atoms.pbc}
-        info = {"name": self.name, "delta": self.delta}
+        info = {"name": self.name, "delta": self.delta} | charge_info(atoms)
         return {
             "index": int(self.index),
             "atoms": {key: part.tolist() for key, part in geometry.items()} | {"info": info},
@@ -64,6 +71,20 @@ def name_of(atoms: Atoms) -> str:
     return str(atoms.get_chemical_formula() if name is None else name)
 
 
+def charge_of(atoms: Atoms) -> float:
+    """The net charge in e, from `info["charge"]`: a number, or text such as -1 or 2+. Else 0."""
+    if "charge" not in atoms.info or not (match := _CHARGE.fullmatch(str(atoms.info["charge"]).replace("−", "-"))):
+        return 0.0
+    number, sign_behind = match.groups()
+    return round(-float(number) if sign_behind == "-" else float(number), 3)
+
+
+def charge_info(atoms: Atoms) -> dict[str, float]:
+    """What a file must say of the structure's charge: nothing, if it is neutral."""
+    charge = charge_of(atoms)
+    return {"charge": int(charge) if charge.is_integer() else charge} if charge else {}
+
+
 def is_periodic(atoms: Atoms) -> bool:
     return any(atoms.pbc.tolist())  # ten times as fast as numpy's, which counts over a million frames
 
@@ -72,6 +93,12 @@ def geometry_key(atoms: Atoms) -> str:
     lattice = atoms.cell.array * atoms.pbc[:, None]
     steps = np.rint(np.vstack([atoms.positions, lattice]) * 1e5)
     return hashlib.blake2b(np.append(atoms.numbers, steps).astype("<i8").tobytes(), digest_size=12).hexdigest()
+
+
+def structure_key(atoms: Atoms) -> str:
+    """The geometry's key, and the charge of an ion."""
+    charge = charge_of(atoms)
+    return f"{geometry_key(atoms)}{charge:+g}" if charge else geometry_key(atoms)
 
 
 @lru_cache

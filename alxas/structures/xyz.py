@@ -16,7 +16,7 @@ from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 
 from alxas.files import open_binary
-from alxas.structures.sites import is_periodic
+from alxas.structures.sites import charge_info, is_periodic
 
 _PAIR = re.compile(r'([\w.-]+)\s*=\s*(?:"([^"\\]*(?:\\.[^"\\]*)*)"|(\S+))')
 _COUNT = re.compile(r"\s*(\d{1,9})[\s,;]*(?:atoms\s*)?", re.IGNORECASE)
@@ -156,7 +156,7 @@ def format_frame(atoms: Atoms, info: Mapping[str, object], body: bytes | None = 
     parts = [b"%d\nProperties=species:S:1:pos:R:3" % len(atoms)]
     if is_periodic(atoms):
         info = {"Lattice": atoms.cell.array.ravel(), "pbc": " ".join("FT"[flag] for flag in atoms.pbc.tolist()), **info}
-    for key, value in info.items():
+    for key, value in {**info, **charge_info(atoms)}.items():
         if isinstance(value, np.ndarray):
             value = format_numbers(value)
         elif not isinstance(value, bytes):
