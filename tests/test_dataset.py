@@ -1,8 +1,13 @@
+import json
+import shutil
 import sqlite3
+import zlib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from ase.build import molecule
 from conftest import GRID, THEORY, stand_in_label, waters
 
 import alxas
@@ -74,6 +79,81 @@ def test_a_damaged_or_newer_store_is_refused_and_untouched(tmp_path, harm):
         with pytest.raises(alxas.AlxasError, match=r"a\.sqlite"):
             open_it(path)
     assert path.read_bytes() == before
+
+
+def held_in(path):
+    with alxas.Store(path, read_only=True) as store:
+        labels = [store.find(label.site, label.theory) for label in store.labels()]
+        counts = [(row["absorber"], row["labels"], row["failures"]) for row in store.contents()]
+    spectra = [(one.energy.tolist(), one.mu.tolist(), one.packed_curves) for one in labels]
+    return [(one.site.key, one.site.name, one.theory) for one in labels], spectra, counts
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    return Path(shutil.copy(Path(__file__).parent / "released" / "store.sqlite", tmp_path / "old.sqlite"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_label_changes_or_vanishes_in_silence_whatever_bytes_are_hit(tmp_path, version_1, version):
+    source, harmed = version_1, tmp_path / "harmed.sqlite"
+    if version == 2:
+        with alxas.Store(source := tmp_path / "new.sqlite") as store:
+            store.add(alxas.read_labels(version_1)[:4])
+    raw, expected, rng = source.read_bytes(), held_in(source), np.random.default_rng(0)
+    page_headers = [page + offset for page in range(0, len(raw), 4096) for offset in (0, 3, 8)]
+    first_pages_ends = [end - back for end in range(4096, 5 * 4096 + 1, 4096) for back in (20, 90, 200)]
+    refused = 0
+    for place in [*page_headers, *first_pages_ends, *rng.integers(len(raw) - 16, size=100)]:
+        for harm in (bytes(16), bytes([raw[place] ^ 1 << rng.integers(8)])):
+            harmed.write_bytes(content := raw[:place] + harm + raw[place + len(harm) :])
+            try:
+                assert held_in(harmed) == expected, place
+            except alxas.AlxasError as error:
+                assert "harmed.sqlite is damaged" in str(error) or "newer" in str(error)
+                refused += 1
+            assert harmed.read_bytes() == content
+    assert refused > 150
+
+
+def test_version_1_is_only_read_until_it_is_added_to_and_then_loses_nothing(version_1):
+    before, raw = held_in(version_1), version_1.read_bytes()
+    label = stand_in_label(waters(1)[0])
+
+    def cut_short():
+        yield label
+        raise KeyboardInterrupt
+
+    with alxas.Store(version_1) as store, alxas.Store(version_1, read_only=True) as reader:
+        runs, (failure,) = store.runs(), store.failures()
+        store.add([])
+        with pytest.raises(KeyboardInterrupt):
+            store.add(cut_short())
+        assert version_1.read_bytes() == raw
+        assert store.add([label]) == 1
+        assert (store.runs(), store.failures()[0].reason) == (runs + 1, failure.reason)
+        assert len(list(reader.labels())) == 10
+    sites, spectra, _ = held_in(version_1)
+    assert (sites[:-1], spectra[:-1]) == before[:2]
+    assert sqlite3.connect(version_1).execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_version_1_labels_from_another_feff_input_get_a_theory_of_their_own(tmp_path, version_1):
+    label = alxas.read_labels(version_1)[0]
+    boxed = alxas.Site(molecule("H2CO", vacuum=15, pbc=True), 0)
+    content = zlib.compress(json.dumps(boxed.to_json() | {"energy": [*GRID], "mu": [*GRID]}).encode())
+    with sqlite3.connect(version_1) as connection:
+        values = boxed.key, label.theory.id, boxed.name, content
+        connection.execute("INSERT INTO results VALUES (?, ?, 'O', ?, 1, 0, NULL, 1, ?, NULL)", values)
+    frames = tmp_path / "old.extxyz"
+    alxas.write_labels([label, alxas.Label(boxed, label.theory, GRID, GRID)], frames)
+    assert {one.theory for one in alxas.read_labels(frames)} == {label.theory}
+    frames.write_text(frames.read_text().replace('xanes_format="2"', 'xanes_format="1"'))
+    (renamed,) = {one.theory for path in (frames, version_1) for one in alxas.read_labels(path)}
+    with alxas.Store(version_1) as store:
+        assert store.find(boxed, label.theory) is None
+        store.add([label])
+        assert [one.theory for one in store.labels()] == [renamed] * 11 + [label.theory]
 
 
 def test_xanesnet_folders(cli, tmp_path):

@@ -4,6 +4,7 @@ import base64
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from alxas.structures.read import OnBadFrame, read_structures, refuse
 from alxas.structures.sites import Site, element
 from alxas.structures.xyz import format_frame, numbers_in
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _shared_mesh = lru_cache(maxsize=4)(numbers_in)
 
 
@@ -65,9 +66,29 @@ def stream_labels(path: Path, on_bad: OnBadFrame = refuse) -> Iterator[Label]:
         with Store(path, read_only=True) as store:
             yield from store.labels()
         return
+    renamed = None
+    for version, label in _versions_and_labels(path, on_bad):
+        if version == 1 and renamed is None:
+            renamed = _outdated_in(path)
+        if version == 1 and renamed and label.theory in renamed:
+            label = replace(label, theory=renamed[label.theory])
+        yield label
+
+
+def _outdated_in(path: Path) -> dict[Theory, Theory]:
+    from alxas.dataset.earlier_rule import outdated_theories  # which takes long to import
+
+    frames = _versions_and_labels(path, on_bad=lambda _: None)
+    return outdated_theories(label for version, label in frames if version == 1)
+
+
+def _versions_and_labels(path: Path, on_bad: OnBadFrame) -> Iterator[tuple[int, Label]]:
     for atoms in read_structures(path, as_is=True, on_bad=on_bad):
         try:
-            yield _label(atoms)
+            version = int(atoms.info.get("xanes_format", FORMAT_VERSION))
+            if version > FORMAT_VERSION:
+                raise ValueError("it was written by a newer alxas. Upgrade alxas to read it")
+            yield version, _label(atoms)
         except (ValueError, zlib.error) as error:
             on_bad(f"{atoms.info['origin']}: {error}.")
 
@@ -76,8 +97,6 @@ def _label(atoms: Atoms) -> Label:
     spectrum = {key: atoms.info.pop(key) for key in list(atoms.info) if key.startswith("xanes_")}
     if "xanes_sigma" in spectrum:
         raise ValueError("it is a model's prediction (it has xanes_sigma), and predictions are never labels")
-    if int(spectrum.get("xanes_format", FORMAT_VERSION)) > FORMAT_VERSION:
-        raise ValueError("it was written by a newer alxas. Upgrade alxas to read it")
     if missing := {"absorber_index", "xanes_energy", "xanes_mu"} - spectrum.keys() - atoms.info.keys():
         raise ValueError(f"it is not labelled: it has no {' and no '.join(sorted(missing))}")
     energy = _shared_mesh(spectrum["xanes_energy"])

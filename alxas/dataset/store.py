@@ -2,52 +2,45 @@
 
 import sqlite3
 import threading
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-import orjson
-
+from alxas.dataset import rows, version_1
 from alxas.dataset.labels import Failure, Label, Result, Theory
+from alxas.dataset.rows import Damage, Row
 from alxas.errors import AlxasError
+from alxas.files import SHIPPED
 from alxas.structures.sites import Site
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"XANE")
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE IF NOT EXISTS theories (theory TEXT PRIMARY KEY, recipe TEXT NOT NULL, engine TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS results (
-        site TEXT NOT NULL, theory TEXT NOT NULL REFERENCES theories, absorber TEXT NOT NULL, name TEXT NOT NULL,
-        runs INTEGER NOT NULL, seconds REAL NOT NULL, reason TEXT, lasting INTEGER NOT NULL, content BLOB NOT NULL,
-        curves BLOB, UNIQUE (site, theory)
-    );
+    CREATE TABLE IF NOT EXISTS {rows.THEORIES};
+    CREATE TABLE IF NOT EXISTS {rows.RESULTS};
     COMMIT;
 """
-_INSERT = """
-    INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (site, theory) DO UPDATE SET
-        runs = runs + excluded.runs, seconds = seconds + excluded.seconds, reason = excluded.reason,
-        lasting = excluded.lasting, content = excluded.content, curves = excluded.curves
-    WHERE reason IS NOT NULL
-"""
-_SELECT = """
-    SELECT results.rowid, recipe, engine, runs, seconds, reason, lasting, content, curves
-    FROM results CROSS JOIN theories USING (theory) WHERE results.rowid > ? AND {} ORDER BY 1 LIMIT 500
-"""
+_ROWS_AT_ONCE = 500
+_FAULTS_OF_THE_DISK = {
+    sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PERM, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_READONLY,
+}  # fmt: skip
 
 
 class Store:
-    """Safe to share between threads. The rollback journal is used because WAL fails on network file systems."""
+    """Opening it checks all that it holds. A version-1 file is read as it is, and migrated when first added to.
+
+    Safe to share between threads. The rollback journal is used because WAL fails on network file systems.
+    """
 
     def __init__(self, path: str | Path, *, read_only: bool = False) -> None:
         self.path = Path(path)
         self._lock = threading.RLock()
+        self._theories: dict[str, Theory] = {}
         if read_only and not self.path.is_file():
             raise AlxasError(f"{path}: no such dataset.")
         if not read_only:
@@ -55,15 +48,15 @@ class Store:
         with self._guarded():
             # Even a reader opens for writing where it may: after a kill, it has to roll the journal back.
             self._connection = sqlite3.connect(self.path, timeout=120, check_same_thread=False)
-            if not read_only and not self._query("PRAGMA page_count")[0][0]:
-                self._connection.executescript(_SCHEMA)
-            self._connection.execute(f"PRAGMA query_only = {int(read_only)}")
-        if self._query("PRAGMA application_id")[0][0] != _APPLICATION_ID:
-            raise AlxasError(f"{path} is not an alxas dataset. It was left untouched.")
-        if (version := self._query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
-            raise AlxasError(f"{path} has dataset format {version}, from a newer alxas. Upgrade alxas to open it.")
-        if not read_only and self._query("PRAGMA quick_check(1)") != [("ok",)]:
-            raise AlxasError(f"{path} is damaged. It was left untouched; restore it from a copy.")
+        try:
+            with self._guarded():
+                if not read_only and not self._pragma("page_count"):
+                    self._connection.executescript(_SCHEMA)
+                self._verify()
+                self._connection.execute(f"PRAGMA query_only = {int(read_only)}")
+        except BaseException:
+            self._connection.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -74,15 +67,19 @@ class Store:
 
     def add(self, results: Iterable[Result], *, imported: bool = False) -> int:
         """Commits the results and returns how many new labels they hold. A label is never overwritten; a failure is."""
+        added = 0
+        theories: set[Theory] = set()
         with self._guarded(), self._connection as connection:
-            added, theories = 0, set()
             for result in results:
+                if not connection.in_transaction:
+                    connection.execute("BEGIN IMMEDIATE")
+                    self._upgrade()
                 theories.add(result.theory)
-                row = _row(replace(result, runs=0) if imported else result)
-                added += connection.execute(_INSERT, row).rowcount * isinstance(result, Label)
-            rows = [(theory.id, theory.recipe, theory.engine) for theory in theories]
-            connection.executemany("INSERT OR IGNORE INTO theories VALUES (?, ?, ?)", rows)
-            return added
+                row = Row.of(result, runs=0 if imported else result.runs)
+                is_written = rows.insert(connection, row) or self._replace_failure(row)
+                added += is_written and isinstance(result, Label)
+            rows.insert_theories(connection, theories)
+        return added
 
     def find(self, site: Site, theory: Theory) -> Result | None:
         return next(self._results("site = ? AND theory = ?", site.key, theory.id), None)
@@ -110,14 +107,59 @@ class Store:
         query = f"SELECT {', '.join(columns.values())} FROM results JOIN theories USING (theory) GROUP BY 1, 4"
         return [dict(zip(columns, row, strict=True)) for row in self._query(query)]
 
+    def _verify(self) -> None:
+        """SQLite's own check finds a row that is lost, since the index lists each. The rest find one that changed."""
+        if self._pragma("application_id") != _APPLICATION_ID:
+            raise AlxasError(f"{self.path} is damaged, or is not an alxas dataset. It was left untouched.")
+        if (version := self._pragma("user_version")) > FORMAT_VERSION:
+            raise AlxasError(f"{self.path} has dataset format {version}, from a newer alxas. Upgrade alxas to open it.")
+        if version < 1 or self._pragma("integrity_check(1)") != "ok":
+            raise Damage
+        if version == 1:
+            with self._connection:
+                version_1.shadow(self._connection, by_todays_input=self.path.parent == SHIPPED)
+            return
+        for _, row in self._rows("TRUE"):
+            self._theory(row.theory)
+
+    def _upgrade(self) -> None:
+        """Within the caller's transaction, so that a kill or a full disk leaves the file as it was."""
+        version_1.drop_shadow(self._connection)
+        if self._pragma("user_version") == 1:
+            version_1.migrate(self._connection)
+            self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def _replace_failure(self, row: Row) -> bool:
+        """Whether there was a failure for the row to replace. Its cost stays on the books."""
+        for rowid, failure in self._rows("site = ? AND theory = ? AND reason IS NOT NULL", row.site, row.theory):
+            row = row._replace(runs=failure.runs + row.runs, seconds=failure.seconds + row.seconds)
+            rows.overwrite(self._connection, rowid, row)
+            return True
+        return False
+
     def _results(self, condition: str, *values: object) -> Iterator[Result]:
-        """Reads page by page, so that a slow reader holds no lock against a live run."""
+        return (row.result(self._theory(row.theory)) for _, row in self._rows(condition, *values))
+
+    def _rows(self, condition: str, *values: object) -> Iterator[tuple[int, Row]]:
+        """Each row with its rowid. Reads page by page, so that a slow reader holds no lock against a live run."""
+        query = f"SELECT rowid, * FROM results WHERE rowid > ? AND {condition} ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
         last = 0
-        while rows := self._query(_SELECT.format(condition), last, *values):
+        while page := self._query(query, last, *values):
             with self._guarded():
-                results = [_result(*row[1:]) for row in rows]
-            yield from results
-            last = rows[-1][0]
+                checked = [(rowid, Row.checked(columns)) for rowid, *columns in page]
+            yield from checked
+            last = checked[-1][0]
+
+    def _theory(self, theory_id: str) -> Theory:
+        if theory_id not in self._theories:
+            with self._guarded():
+                self._theories = rows.read_theories(self._connection)
+                if theory_id not in self._theories:
+                    raise Damage
+        return self._theories[theory_id]
+
+    def _pragma(self, name: str) -> Any:
+        return self._query(f"PRAGMA {name}")[0][0]
 
     def _query(self, query: str, *values: object) -> list[Any]:
         with self._guarded():
@@ -130,43 +172,11 @@ class Store:
                 yield
         except sqlite3.ProgrammingError:
             raise AlxasError(f"{self.path} was closed when its `with` block ended. Open it again.") from None
-        except sqlite3.OperationalError as error:
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # SQLite's messages quote the damaged bytes
+            primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if primary_code not in _FAULTS_OF_THE_DISK:
+                raise AlxasError(
+                    f"{self.path} is damaged or is no dataset. It was left untouched; restore it from a copy."
+                ) from None
             cure = "Check the free space and permissions, then run the command again; what it held is intact."
             raise AlxasError(f"{self.path} cannot be used: {error}. {cure}") from None
-        except (sqlite3.DatabaseError, zlib.error) as error:
-            raise AlxasError(f"{self.path} is damaged or is no dataset ({error}). It was left untouched.") from None
-
-
-def _row(result: Result) -> tuple[object, ...]:
-    site = result.site
-    content: dict[str, Any] = site.to_json()
-    reason, lasting, curves = None, True, None
-    if isinstance(result, Label):
-        content |= {"energy": result.energy.tolist(), "mu": result.mu.tolist()}
-        curves = result.packed_curves
-    else:
-        reason, lasting = result.reason, result.lasting
-    packed = zlib.compress(orjson.dumps(content))
-    return (
-        site.key,
-        result.theory.id,
-        site.absorber,
-        site.name,
-        result.runs,
-        result.seconds,
-        reason,
-        lasting,
-        packed,
-        curves,
-    )
-
-
-def _result(
-    recipe: str, engine: str, runs: int, seconds: float, reason: str | None, lasting: int, packed: bytes, curves: bytes
-) -> Result:
-    content = orjson.loads(zlib.decompress(packed))
-    site = Site.from_json(content)
-    theory = Theory(recipe, engine)
-    if reason is not None:
-        return Failure(site, theory, reason, bool(lasting), runs, seconds)
-    return Label(site, theory, np.array(content["energy"]), np.array(content["mu"]), curves, runs, seconds)
