@@ -13,6 +13,7 @@ _HOMES = {
     "structures.read": "read_structures read_sites",
     "structures.distortions": "distort",
     "spectra.measured": "Spectrum read_spectrum read_spectra",
+    "spectra.merge": "merge_spectra",
     "dataset.labels": "Label Failure Theory",
     "dataset.store": "Store",
     "dataset.exchange": "read_labels write_labels",

@@ -69,8 +69,9 @@ def is_project(text: str) -> bool:
 
 def parse_project(text: str) -> list[Group]:
     """Every group, in the project's order."""
+    text = text.replace("\r", "\n")
     if not text.lstrip().startswith("{"):
-        return [_perl_group(record) for record in re.split(r"^\s*?\$old_group\b", text, flags=re.MULTILINE)[1:]]
+        return [_perl_group(record) for record in re.split(r"^[ \t]*\$old_group\b", text, flags=re.MULTILINE)[1:]]
     try:
         project = json.loads(text)
         records = {key: project[key] for key in project.get("_____order") or project if not key.startswith("_____")}
@@ -99,7 +100,7 @@ def _perl_group(record: str) -> Group:
 
 def _perl_list(record: str, name: str) -> list[str | None]:
     """The items of `@name = (…);`. A nested list or hash stays one item. Empty if it is missing or cut short."""
-    if not (opening := re.search(rf"^\s*?@{name}\s*=\s*\(", record, re.MULTILINE)):
+    if not (opening := re.search(rf"^[ \t]*@{name}\s*=\s*\(", record, re.MULTILINE)):
         return []
     items, start, depth = [], opening.end(), 0
     for token in _TOKEN.finditer(record, start):

@@ -13,12 +13,13 @@ import numpy as np
 
 from alxas.errors import AlxasError
 from alxas.spectra.athena import Group, is_project, parse_project
-from alxas.spectra.channels import absorption
-from alxas.spectra.columns import parse_columns
+from alxas.spectra.columns import FEWEST_ROWS
+from alxas.spectra.sweeps import Sweep, sweeps_in
 from alxas.spectra.temperature import stated_temperature
 
-FEWEST_ROWS = 8
 MOST_BYTES = 50_000_000
+_MOST_LISTED = 30
+_SCAN_CHOICE = re.compile(r"\s*scan (?P<number>\d{1,6})\s*(?::(?P<formula>.+))?", re.I)
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or an archive. Save the spectrum as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook. Save the spectrum as CSV",
@@ -57,12 +58,14 @@ class _Scan:
 
 
 def read_spectrum(path: str | Path, column: str | None = None) -> Spectrum:
-    """`column` is a name, a number from 1, `A/B` or `ln(A/B)`; for an Athena project, a group."""
+    """`column` is a name, a number from 1, `A/B`, `(A+B)/C` or `ln(A/B)`.
+
+    In an Athena project it is a group, and in a file of several scans `scan 2` or `scan 2: ln(A/B)`.
+    """
     try:
         scans = _scans(Path(path), column)
         if len(scans) > 1:
-            listed = ", ".join(scan.listing for scan in scans)
-            raise AlxasError(f"it holds {len(scans)} scans. Choose one with --column: {listed}.")
+            raise AlxasError(f"it holds {len(scans)} scans. Choose one with --column: {_listed(scans)}.")
         return scans[0].read()
     except AlxasError as error:
         raise AlxasError(f"{path}: {error}") from None
@@ -156,9 +159,8 @@ def _project_scans(text: str, wanted: str | None) -> list[_Scan]:
         or [scan for number, scan in enumerate(scans, 1) if str(number) == wanted]
     )
     if not chosen:
-        listed = ", ".join(scan.listing for scan in scans)
         cause = f"it has no group of μ(E) called {wanted!r}" if wanted else "it holds only reference channels"
-        raise AlxasError(f"{cause}. Choose one with --column: {listed}.")
+        raise AlxasError(f"{cause}. Choose one with --column: {_listed(scans)}.")
     return chosen
 
 
@@ -170,11 +172,30 @@ def _group_scan(group: Group, name: str, number: int) -> _Scan:
 
 
 def _table_scans(text: str, name: str, column: str | None) -> list[_Scan]:
-    def read() -> Spectrum:
-        table = parse_columns(text, "its table")
-        return _spectrum(*absorption(table, column, "its table"), name, stated_temperature(table.header))
+    choice = _SCAN_CHOICE.fullmatch(column or "")
+    formula = choice["formula"] if choice else column
+    found = sweeps_in(text)
+    scans = []
+    for number, sweep in enumerate(found, 1):
+        title = name if len(found) == 1 else f"{name} scan {number}"
+        scans.append(_sweep_scan(sweep, formula, title, number))
+    if choice and not 1 <= int(choice["number"]) <= len(scans):
+        raise AlxasError(f"it has no scan {choice['number']}. It has: {_listed(scans)}.")
+    return [scans[int(choice["number"]) - 1]] if choice else scans
 
-    return [_Scan(name, name, read)]
+
+def _sweep_scan(sweep: Sweep | AlxasError, formula: str | None, name: str, number: int) -> _Scan:
+    def read() -> Spectrum:
+        if isinstance(sweep, AlxasError):
+            raise sweep
+        return _spectrum(sweep.energy, *sweep.absorption(formula), name, stated_temperature(sweep.header))
+
+    extent = "unreadable" if isinstance(sweep, AlxasError) else sweep.extent
+    return _Scan(name, f"'scan {number}' ({extent})", read)
+
+
+def _listed(scans: list[_Scan]) -> str:
+    return ", ".join(scan.listing for scan in scans[:_MOST_LISTED]) + (", …" if len(scans) > _MOST_LISTED else "")
 
 
 def _spectrum(energy: np.ndarray, mu: np.ndarray, taken: str, name: str, temperature: float | None) -> Spectrum:

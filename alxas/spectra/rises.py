@@ -72,12 +72,15 @@ def rise_between(energy: np.ndarray, mu: np.ndarray, low: float, high: float) ->
 
 def main_rise(energy: np.ndarray, mu: np.ndarray) -> Rise | None:
     """The rise or fall around the steepest part of the whole scan, if it stands out."""
-    width = min(2 * edge_width(energy[0]), np.ptp(energy) / 8)
-    grid, change = _changes(energy, median_filter(mu, 3, mode="nearest"), width)
-    if not len(grid):
-        return None
-    steepest = grid[np.argmax(np.abs(change - np.median(change)))]
-    return rise_between(energy, mu, steepest - SEARCH, steepest + SEARCH)
+    without_glitches = median_filter(mu, 3, mode="nearest")
+    for width in edge_width(energy[0]) * np.array([8, 2]):
+        grid, change = _changes(energy, without_glitches, min(width, np.ptp(energy) / 8))
+        if not len(grid):
+            break
+        steepest = grid[np.argmax(np.abs(change - np.median(change)))]
+        if rise := rise_between(energy, mu, steepest - SEARCH, steepest + SEARCH):
+            return rise
+    return None
 
 
 def _changes(energy: np.ndarray, mu: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
