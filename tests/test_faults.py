@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -137,6 +138,24 @@ def test_a_live_run_tells_its_status_refuses_a_second_and_stops_on_ctrl_c(bench)
     os.killpg(driver.pid, signal.SIGINT)
     assert "the same command resumes" in bench.finish(driver, 130)
     assert "stopped" in bench.finish(bench.start("campaign", "status", "run"))
+
+
+@pytest.mark.parametrize("whom", ["group", "every process"])
+def test_sigterm_as_from_slurm_stops_within_seconds_and_loses_nothing(bench, whom):
+    bench.feff("sleep 0.5")
+    driver = bench.label("--workers", "1", start_new_session=True)
+    kept = wait_for(bench.keys)
+    if whom == "group":
+        os.killpg(driver.pid, signal.SIGTERM)
+    else:
+        for process in sorted(bench.processes(), key=lambda one: -one.pid):
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+    driver.wait(15)
+    bench.finish(driver, 130)
+    assert bench.keys()[: len(kept)] == kept
+    with alxas.Store(bench.folder / "a.sqlite", read_only=True) as store:
+        assert not store.failures()
 
 
 def test_a_killed_worker_costs_nothing(bench):

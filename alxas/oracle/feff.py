@@ -15,6 +15,7 @@ from alxas.errors import AlxasError
 from alxas.oracle.feff_input import feff_input, second_tries
 from alxas.oracle.feff_output import Garbled, packed_curves, parse_spectrum
 from alxas.oracle.job import BUILT_IN, Job, Outcome, run_job
+from alxas.oracle.resources import LONGEST_JOB
 from alxas.oracle.template import Template
 from alxas.oracle.workers import Workers
 from alxas.settings import Settings
@@ -29,7 +30,7 @@ class FeffSettings(Settings):
     """In place of the template's edge."""
     command: str | None = None
     """Your own FEFF: a command that turns the `feff.inp` in its working folder into `xmu.dat`."""
-    time_limit: float = Field(1800.0, gt=0)
+    time_limit: float = Field(LONGEST_JOB, gt=0)
     """Seconds for one calculation."""
     scratch: str | None = None
     """Where each calculation gets its temporary folder. By default the worker's TMPDIR."""
@@ -86,9 +87,8 @@ class Feff:
                 result.set_exception(error)
 
         scratch = self.settings.scratch and str(Path(self.settings.scratch).resolve())
-        self.workers.submit(
-            run_job, Job(text, tries, self.command, self.settings.time_limit, scratch, exafs_text)
-        ).add_done_callback(finish)
+        job = Job(text, tries, self.command, self.settings.time_limit, scratch, exafs_text)
+        self.workers.submit(run_job, job, seconds=job.time_limit).add_done_callback(finish)
         return result
 
     def _result(self, site: Site, outcome: Outcome) -> Result:

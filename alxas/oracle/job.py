@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ KEPT_FILES = ("xmu.dat", "log1.dat", "phase.bin", "xsect.dat", "fms.inp")
 PHASE_FILES = ("phase.bin", "xsect.dat")
 EXAFS_PREFIX = "exafs/"  # before the names of the second pass's files
 BUILT_IN = (sys.executable, "-P", str(Path(__file__).with_name("feff10_stages.py")))
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)  # as Python and as a shell report it
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -99,11 +101,14 @@ def _run(job: Job, text: str, folder: Path) -> int | None:
             stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal, start_new_session=True,
         )  # fmt: skip
         try:
-            return process.wait(job.time_limit)
+            status = process.wait(job.time_limit)
         except subprocess.TimeoutExpired:
             process.terminate()
             process.wait()
             return None
+    if status in _TERMINATED:
+        raise InterruptedError("FEFF was stopped from outside")  # no fault of the site's: Parsl sends the job again
+    return status
 
 
 def _crash(folder: Path, status: int) -> Outcome:

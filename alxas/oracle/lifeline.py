@@ -39,7 +39,10 @@ def main(owner: int, folder: str, command: list[str]) -> int:
     if folder and (cut_short or not _alive(owner)):
         time.sleep(0.5)  # other lifelines may still be stopping what writes there
         shutil.rmtree(folder, ignore_errors=True)
-    return child.wait() % 256
+    status = child.wait()
+    if cut_short:
+        return 128 + signal.SIGTERM
+    return status if status >= 0 else 128 - status  # a signal, as a shell reports it
 
 
 def _alive(pid: int) -> bool:

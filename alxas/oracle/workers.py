@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from alxas.errors import AlxasError
-from alxas.oracle.resources import FEFF, TRAINING, Resources, parsl_config
+from alxas.oracle.resources import FEFF, LONGEST_JOB, TRAINING, Resources, parsl_config
 
 if TYPE_CHECKING:
     from parsl import Config, DataFlowKernel
 
 LOCAL_START_LIMIT = 90.0  # seconds; a scheduler's queue may take any time
+_SENDING_LIMIT = 3000  # ms
 
 
 class Workers:
@@ -39,10 +40,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._closed.set()
         for kernel in self._kernels.values():
-            if any(map(_lost_interchange, kernel.executors.values())):  # Parsl's clean-up would wait for it for ever
-                _cancel_blocks(kernel)
-            else:
-                kernel.cleanup()
+            _stop(kernel)
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -63,12 +61,17 @@ class Workers:
             return self.resources.training is not None
         return any(executor.label == TRAINING for executor in self.resources.executors)
 
-    def submit(self, function: Callable[..., Any], *arguments: object, executor: str = FEFF) -> Future[Any]:
-        """The future fails with AlxasError when no worker will ever come."""
+    def submit(
+        self, function: Callable[..., Any], *arguments: object, executor: str = FEFF, seconds: float = LONGEST_JOB
+    ) -> Future[Any]:
+        """The future fails with AlxasError when no worker will ever come.
+
+        `seconds` is the longest that it takes. By the first job's, nodes stop taking jobs before their walltime.
+        """
         if self._broken:
             raise self._broken
         if (function, executor) not in self._apps:
-            self._apps[function, executor] = self._app(function, executor)
+            self._apps[function, executor] = self._app(function, executor, seconds)
         outer: Future[Any] = Future()
         self._open.add(outer)
         outer.add_done_callback(self._open.discard)
@@ -83,15 +86,19 @@ class Workers:
         everything = list(self.resources.executors)
         return [one for one in everything if (one.label == TRAINING) == (label == TRAINING)] or everything
 
-    def _app(self, function: Callable[..., Any], label: str) -> Callable[..., Future[Any]]:
+    def _app(self, function: Callable[..., Any], label: str, seconds: float) -> Callable[..., Future[Any]]:
         import parsl
 
         logging.getLogger("parsl").addHandler(logging.NullHandler())
         resources = self.resources
         ours = isinstance(resources, Resources)
         if (key := label if ours else "") not in self._kernels:
-            config = parsl_config(resources, self._folder(), label) if isinstance(resources, Resources) else resources
-            self._kernels[key] = kernel = parsl.DataFlowKernel(config)
+            if isinstance(resources, Resources):
+                resources = parsl_config(resources, self._folder(), label, seconds)
+            self._kernels[key] = kernel = parsl.DataFlowKernel(resources)
+            for executor in kernel.executors.values():
+                if hasattr(executor, "outgoing_q"):  # else a job sent to a dead interchange keeps Python from ending
+                    executor.outgoing_q.zmq_socket.sndtimeo = _SENDING_LIMIT
             threading.Thread(target=self._watch, args=(kernel,), daemon=True).start()
         labels = [label] if ours else [one.label for one in self._executors(label)]
         return parsl.python_app(function, self._kernels[key], executors=labels)
@@ -112,11 +119,12 @@ class Workers:
 
     def _finish(self, inner: Future[Any], outer: Future[Any]) -> None:
         from parsl.executors.errors import BadStateException
+        from parsl.jobs.errors import TooManyJobFailuresError
 
         with suppress(InvalidStateError):
             if (error := inner.exception()) is None:
                 outer.set_result(inner.result())
-            elif isinstance(error, BadStateException):
+            elif isinstance(error, BadStateException | TooManyJobFailuresError):
                 self._break(f"The workers could not start, or all died: {_last_words(str(error))}")
             else:
                 outer.set_exception(error)
@@ -148,10 +156,30 @@ def _lost_interchange(executor: Any) -> bool:
     return interchange is not None and interchange.poll() is not None
 
 
-def _cancel_blocks(kernel: Any) -> None:
-    for executor in kernel.executors.values():
-        if jobs := list(getattr(executor, "blocks_to_job_id", {}).values()):
-            executor.provider.cancel(jobs)
+def _stop(kernel: Any) -> None:
+    """Parsl's clean-up waits for ever on an interchange that is dead or dying, as when a scheduler signals us all."""
+    executors = list(kernel.executors.values())
+    cleanup = threading.Thread(target=kernel.cleanup, daemon=True)
+    if not any(map(_lost_interchange, executors)):
+        cleanup.start()
+    while cleanup.is_alive() and not any(map(_lost_interchange, executors)):
+        cleanup.join(0.1)
+    if cleanup.is_alive():
+        cleanup.join(2.0)  # it may have ended the interchange itself, as its last step
+    finished = kernel.cleanup_called and not cleanup.is_alive()
+    for executor in executors:
+        if hasattr(executor, "blocks_to_job_id") and (executor.bad_state_is_set or not finished):
+            _abandon(executor)
+
+
+def _abandon(executor: Any) -> None:
+    """Fails the jobs not yet sent, and cancels the blocks that are left. Parsl leaves them once it has given up."""
+    with suppress(InvalidStateError, RuntimeError):  # from jobs that end meanwhile
+        executor.set_bad_state_and_fail_all(RuntimeError("The run has stopped."))
+    status = executor.status_facade
+    blocks = dict(executor.blocks_to_job_id)
+    if jobs := [job for block, job in blocks.items() if block not in status or not status[block].terminal]:
+        executor.provider.cancel(jobs)
 
 
 def _last_words(report: str) -> str:
