@@ -1,4 +1,7 @@
+import os
+
 import ase.io
+import gemmi
 import numpy as np
 import pytest
 from ase import Atoms
@@ -141,3 +144,172 @@ def test_a_distortion_moves_each_atom_by_delta():
     start = molecule("C6H6")
     moved = alxas.distort(start, 0.07, np.random.default_rng(1))
     np.testing.assert_allclose(np.linalg.norm(moved.positions - start.positions, axis=1), 0.07)
+
+
+def cif(cell, group, sites, columns="label", extra=""):
+    names = [f"length_{axis}" for axis in "abc"] + ["angle_alpha", "angle_beta", "angle_gamma"]
+    lines = ["data_test", *(f"_cell_{name} {value}" for name, value in zip(names, cell.split(), strict=False)), extra]
+    lines.append(f"_symmetry_space_group_name_H-M '{group}'" if group else "")
+    first, *rest = columns.split()
+    lines += ["loop_", *(f"_atom_site_{name}" for name in (first, "fract_x", "fract_y", "fract_z", *rest))]
+    return "\n".join([*lines, *sites.split("; "), ""])
+
+
+def operations(group):
+    return "loop_\n_space_group_symop_operation_xyz\n" + "\n".join(
+        f"'{one.triplet().upper()}'" for one in gemmi.SpaceGroup(group).operations()
+    )
+
+
+def shortest(atoms):
+    return min(cluster_around(alxas.Site(atoms, index), 4).distances[1] for index in range(len(atoms)))
+
+
+SALT = "Na 0 0 0; Cl .5 .5 .5"
+PEROVSKITE = "Gd .984 .056 .25; Fe 0 .5 0; O1 .1 .467 .25; O2 .696 .302 .051"
+CUPRITE = "4.27 4.27 4.27", "P n -3 m", "Cu 0 0 0; O .25 .25 .25"
+
+
+@pytest.mark.parametrize(
+    ("text", "formula", "distance"),
+    [
+        (cif("5.349 5.611 7.669", "P b n m", PEROVSKITE), "Fe4Gd4O12", 1.999),
+        (cif("5.349 5.611 7.669", "unheard of", PEROVSKITE, extra=operations("P b n m")), "Fe4Gd4O12", 1.999),
+        (cif("5.64(1) 5.64 5.64", "", SALT, extra="_space_group_IT_number '225'"), "Cl4Na4", 2.82),
+        (cif("5.64 5.64 5.64", "", SALT, extra="_space_group_name_Hall '-F 4 2 3'"), "Cl4Na4", 2.82),
+        (cif("5.64 5.64 5.64", "Fm-3m", SALT, extra=operations("P m -3 m")), "Cl4Na4", 2.82),
+        (cif("5.64 5.64 5.64", "Fm-3m", SALT).replace("_cell_", "_cell.").replace("_site_", "_site."), "Cl4Na4", 2.82),
+        ("data_paper\n_title Ångström\n" + cif("5.64 5.64 5.64", "Fm-3m", SALT + "; Na2 .5 .5 0"), "Cl4Na4", 2.82),
+        (cif("3.21 3.21 5.21 90 90 120", "P6_3/mmc", "MG1 .33 .67 .25"), "Mg2", 3.197),
+        (cif("4.75 4.75 4.75 57.2 57.2 57.2", "R -3 m", "Bi .234 .234 .234"), "Bi2", 3.073),
+        (cif("5.43 5.43 5.43", "F d -3 m", "Si 0 0 0"), "Si8", 2.351),
+        (cif("5.43 5.43 5.43", "F d -3 m", "Si .125 .125 .125"), "Si8", 2.351),
+        (cif("5.43 5.43 5.43", "F d -3 m Z", "Si .125 .125 .125"), "Si8", 2.351),
+        (cif(*CUPRITE, extra="_chemical_formula_sum 'Cu2 O'"), "Cu4O2", 1.849),
+        (cif("4.26 4.26 4.26", "Fm-3m", "M1 0 0 0 CO2+; X1 .5 .5 .5 O2-", "label type_symbol"), "Co4O4", 2.13),
+        (cif("4.3 4.3 4.3", "Fm-3m", "Fe2 0 0 0 .5; Fe3 0 0 0 .5; O .5 .5 .5 ?", "label occupancy"), "Fe4O4", 2.15),
+        (cif("4.2 4.2 4.2", "Pm-3m", "FE1 0 0 0; Wat1 .5 0 0; O-H2 .5 .5 .5"), "FeO4", 2.1),
+        (cif("4.2 4.2 4.2", "Pm-3m", "Fe 0 0 0; Os1 .5 0 0", extra="_chemical_formula_sum 'Fe O3'"), "FeO3", 2.1),
+    ],
+)
+def test_cifs_as_databases_and_people_write_them(tmp_path, text, formula, distance):
+    (atoms,) = read(tmp_path, text, "input.cif")
+    assert atoms.get_chemical_formula() == formula
+    assert shortest(atoms) == pytest.approx(distance, abs=0.002)
+
+
+def pdb(*atoms, box=None, group="P 1"):
+    """Each atom is its name as it stands in its four columns, residue, position, and perhaps occupancy and element."""
+    lines = [f"CRYST1{box:9.3f}{box:9.3f}{box:9.3f}  90.00  90.00  90.00 {group}"] if box else []
+    for name, residue, (x, y, z), *rest in atoms:
+        occupancy, element = rest or (1, "")
+        lines.append(f"HETATM    1 {name:4} {residue:3} A   1    {x:8.3f}{y:8.3f}{z:8.3f}{occupancy:6.2f}{element:>18}")
+    return "\n".join([*lines, "END", ""])
+
+
+def gro(*atoms):
+    rows = [f"    1{residue:5}{name:>5}    1" + "".join(f"{x / 10:8.3f}" for x in at) for name, residue, at in atoms]
+    return "\n".join(["title", str(len(rows)), *rows, "   1.2   1.2   1.2", ""])
+
+
+HOH = [("OW", "SOL", (0, 0, 0)), ("HW1", "SOL", (0.96, 0, 0)), ("HW2", "SOL", (-0.24, 0.93, 0))]
+THIOL = [("CA", "LIG", (0, 0, 4)), ("HA", "LIG", (1.1, 0, 4)), ("SG", "LIG", (0, 0, 5.8)), ("HG", "LIG", (0, 1.3, 6))]
+IONS = [("CA", "CA", (4, 0, 0)), ("NA", "NA", (0, 4, 0)), ("CLA", "CLA", (4, 4, 0)), ("FE", "HEM", (4, 4, 4))]
+NAMED = HOH + THIOL + IONS
+NAMED_XYZ = "11\n\n" + "".join(f"{name[:2]} {x} {y} {z}\n" for name, _, (x, y, z) in NAMED)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.pdb", pdb(*NAMED, ("MW", "SOL", (0.1, 0.1, 0)))),
+        ("a.gro", gro(*NAMED, ("MW", "SOL", (0.1, 0.1, 0)))),
+        ("a.xyz", NAMED_XYZ),
+    ],
+)
+def test_an_atoms_name_is_not_its_symbol(tmp_path, name, text):
+    frames = read(tmp_path, text * 2, name)
+    assert [" ".join(atoms.symbols) for atoms in frames] == ["O H H C H S H Ca Na Cl Fe"] * 2
+
+
+def test_each_model_of_a_pdb_file_has_the_last_box(tmp_path):
+    frames = read(tmp_path, pdb(*HOH, box=7).replace("END", "ENDMDL") + pdb(*HOH) + pdb(*HOH, box=8), "a.pdb")
+    assert [atoms.get_volume() for atoms in frames] == pytest.approx([343, 343, 512])
+
+
+def test_a_space_group_fills_the_cell_of_a_pdb_or_mmcif_file(tmp_path):
+    text = pdb(("CS", "CS", (0, 0, 0), 1, "CS"), ("CL", "CL", (3.5, 0, 0), 1, "CL"), box=7, group="F m -3 m")
+    structure = gemmi.read_pdb_string(text)
+    structure.setup_entities()
+    for (atoms,) in (
+        read(tmp_path, text, "a.pdb"),
+        read(tmp_path, structure.make_mmcif_document().as_string(), "a.cif"),
+    ):
+        assert (atoms.get_chemical_formula(), shortest(atoms)) == ("Cl4Cs4", pytest.approx(3.5))
+
+
+@pytest.mark.parametrize(
+    ("comment", "after", "pbc"),
+    [
+        ("Lattice=[[3, 0, 0], [0, 4, 0], [0, 0, 5]] pbc=[T, F, T]", "", [True, False, True]),
+        ('"Lattice" = {3 0 0 0 4d0 0 0 0 5} pbc={True true FALSE}', "", [True, True, False]),
+        ("lattice='3 0 0 0 4 0 0 0 5' note=[a, b]", "", [True] * 3),
+        ("Lattice=[3, 4, 5] pbc=T", "", [True] * 3),
+        ("", "VEC1 3 0 0\nVEC2 0 4 0\nVEC3 0 0 5\n", [True] * 3),
+    ],
+)
+def test_every_way_to_give_an_xyz_file_a_cell(tmp_path, comment, after, pbc):
+    (atoms,) = read(tmp_path, WATER.replace("water", comment) + after)
+    np.testing.assert_array_equal(atoms.cell.array, np.diag([3, 4, 5]))
+    assert (len(atoms), atoms.pbc.tolist()) == (3, pbc)
+
+
+DUMP = (
+    "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp pp\n0 9\n0 9\n0 9\nITEM: ATOMS id type x y z"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.dump", DUMP + "\n1 1 0 0 0\n2 2 0 0 1\n", "numeric types"),
+        ("a.xyz", WATER.replace("O ", "1 ").replace("H ", "2 "), "numeric types"),
+        ("a.xyz", "2\nAtoms. Timestep: 0\n1 0 0 0\n3 0 0 1.6\n", "numeric types"),
+        ("a.xyz", "2\nProperties=species:S:1:occ:R:1:pos:R:3\nC 1 0 0 0\nO 0.7 0 0 1.1\n", "O has the occupancy 0.7"),
+        ("a.pdb", pdb(*HOH, ("ZN", "ZN", (0, 0, 2), 0.6, "ZN")), "Zn has the occupancy 0.6"),
+        ("a.pdb", pdb(*HOH, box=9, group="Q 9"), "space group 'Q 9'"),
+        ("a.pdb", pdb(*HOH).replace("   0.960", "0.96"), "atom 1 needs its coordinates"),
+        ("a.cif", cif("4.3 4.3 4.3", "Fm-3m", "Fe 0 0 0 .9; O .5 .5 .5 1", "label occupancy"), "Fe has the occupancy"),
+        ("a.cif", cif(*CUPRITE), "two origins"),
+        ("a.cif", cif("5 6 7", "Fm-3m", SALT), "does not have the symmetry"),
+        ("a.cif", cif("5 5 5", "Q 9", SALT), "space group 'Q 9'"),
+        ("a.cif", cif("5 5", "Fm-3m", SALT), "_cell_length_c must be a number"),
+        ("a.cif", cif("5 5 5", "Fm-3m", "M1 0 0 0"), "'M1' names no element"),
+        ("a.cif", cif("5 5 5", "Fm-3m", "T1 0 0 0"), "'T1' names no element"),
+        ("a.cif", cif("5 5 5", "Fm-3m", "Na 0 0"), "syntax"),
+        ("a.docx", "text", "format is unknown"),
+    ],
+)
+def test_a_refusal_names_its_cause(tmp_path, name, text, cause):
+    with pytest.raises(alxas.AlxasError, match=cause):
+        read(tmp_path, text, name)
+
+
+def test_a_lammps_dump_with_elements(tmp_path):
+    (atoms,) = read(tmp_path, DUMP + " element\n1 1 0 0 0 C\n2 2 0 0 1.1 O\n", "a.lammpstrj")
+    assert atoms.get_chemical_formula() == "CO"
+
+
+def test_the_total_charge_is_kept(tmp_path):
+    assert read(tmp_path, WATER.replace("water", "charge=-1.0"))[0].info["charge"] == -1
+    chem = pytest.importorskip("rdkit.Chem.AllChem")
+    assert next(alxas.read_structures("smiles:[NH4+]")).info["charge"] == 1
+    carbonate = chem.MolFromSmiles("[O-]C([O-])=O")
+    chem.EmbedMolecule(carbonate, randomSeed=0)
+    assert read(tmp_path, chem.MolToMolBlock(carbonate), "a.mol")[0].info["charge"] == -2
+
+
+def test_a_file_name_that_is_not_utf8_gives_a_name_that_is(tmp_path):
+    (atoms,) = read(tmp_path, WATER, os.fsdecode(b"caf\xe9.xyz"))
+    assert atoms.info["name"].encode() == rb"caf\xe9"
+    assert atoms.info["origin"].isprintable()

@@ -14,6 +14,7 @@ from alxas.structures.sites import is_periodic
 MOST_ATOMS = 200_000
 HEAVIEST = 96
 OVERLAP = 0.45  # of the sum of covalent radii; a triple bond distorted by 0.15 Å at both ends is at 0.58
+FULLY_OCCUPIED = 0.99
 STRETCHED = 1.4  # a triple bond in bohr, read as Å, is at 1.49
 NOBLE_GASES = [2, 10, 18, 36, 54, 86]
 NON_METALS = [6, 7, 8, 9, 15, 16, 17, 35, 53]
@@ -32,7 +33,7 @@ def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
     if lightest < 1 or heaviest > HEAVIEST:
         odd = listed.index(lightest if lightest < 1 else heaviest)
         return f"atom {odd} ({chemical_symbols[numbers[odd]]}) is a dummy or heavier than curium. Remove it."
-    if fault := _cell_fault(atoms) or _partial_occupancy(atoms):
+    if fault := cell_fault(atoms) or _partial_occupancy(atoms):
         return fault
     closest = _closest_ratio(atoms)
     if closest < OVERLAP:
@@ -40,11 +41,13 @@ def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
     if as_is or len(numbers) == 1:
         return None
     if closest > STRETCHED and not np.isin(numbers, NOBLE_GASES).any():
-        return f"no two atoms are close enough to bond. Are the coordinates in bohr? Convert them to Å. {_AS_IS}"
-    return _missing_hydrogens(atoms) if lightest > 1 else None
+        return f"no two atoms are close enough to bond. Add any that are missing, or convert bohr to Å. {_AS_IS}"
+    if lightest == 1 or (is_periodic(atoms) and not np.isin(numbers, NON_METALS).all()):
+        return None  # X-ray diffraction seldom locates the hydrogens of a mineral or a salt
+    return _missing_hydrogens(atoms)
 
 
-def _cell_fault(atoms: Atoms) -> str | None:
+def cell_fault(atoms: Atoms) -> str | None:
     if not is_periodic(atoms):
         return None
     if not np.isfinite(atoms.cell.array).all() or (atoms.cell.lengths()[atoms.pbc] == 0).any():
@@ -55,10 +58,17 @@ def _cell_fault(atoms: Atoms) -> str | None:
 
 
 def _partial_occupancy(atoms: Atoms) -> str | None:
-    shares = [share for site in atoms.info.get("occupancy", {}).values() for share in site.values()]
-    shares.extend(atoms.arrays.get("occupancy", ()))
-    if any(isinstance(share, float | int) and 0 < share < 0.99 for share in shares):
-        return "it has partly occupied sites, and a spectrum needs one definite arrangement. Make an ordered model."
+    shares = []
+    if isinstance(by_site := atoms.info.get("occupancy"), dict):  # as ASE keeps a CIF's
+        shares = [item for site in by_site.values() if isinstance(site, dict) for item in site.items()]
+    if "occupancy" in atoms.arrays:
+        shares += zip(atoms.get_chemical_symbols(), atoms.arrays["occupancy"].tolist(), strict=True)
+    for symbol, share in shares:
+        if isinstance(share, float | int) and 0 < share < FULLY_OCCUPIED:
+            return (
+                f"it has partly occupied sites ({symbol} has the occupancy {share:.3g}), and a spectrum needs one "
+                "definite arrangement. Make an ordered model."
+            )
     return None
 
 

@@ -64,9 +64,10 @@ def _every_candidate(site: Site, radius: float) -> tuple[np.ndarray, np.ndarray,
 
 def _search_for(site: Site) -> NeighbourSearch:
     """The search that served the previous site, if this one is of the same structure, unchanged."""
-    served = getattr(_latest, "served", None)
-    search: NeighbourSearch = served[1] if served and _still_holds(*served, site) else NeighbourSearch(site.atoms)
-    _latest.served = site, search
+    search: NeighbourSearch | None = getattr(_latest, "search", None)
+    if search is None or not _still_holds(_latest.site, search, site):
+        search = _latest.search = NeighbourSearch(site.atoms)
+    _latest.site = site
     return search
 
 

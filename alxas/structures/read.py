@@ -1,26 +1,32 @@
 """Structures from users' files and from SMILES, checked one frame at a time."""
 
 import gzip
-import io
-import re
-import warnings
+import lzma
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TextIO
 
-import numpy as np
 from ase import Atoms
 
 from alxas.errors import AlxasError
-from alxas.files import open_binary, suffix_of
+from alxas.files import suffix_of
 from alxas.structures.checks import fault_in
+from alxas.structures.other_formats import from_smiles, read_gro, read_sdf, read_smiles, read_with_ase
 from alxas.structures.sites import Site, element, geometry_key, sites_of
+from alxas.structures.text import Frame, open_text
 from alxas.structures.xyz import read_xyz
 
 Source = str | Path
 OnBadFrame = Callable[[str], None]
 SMILES_PREFIX = "smiles:"
-_SUFFIXES = {".xyz", ".extxyz", ".pdb", ".sdf", ".mol", ".cif", ".traj", ".vasp", ".gro", ".smi"}
+_KINDS = {
+    ".xyz": "xyz", ".extxyz": "xyz", ".txt": "xyz", ".cif": "cif", ".mmcif": "cif", ".pdb": "proteindatabank",
+    ".ent": "proteindatabank", ".gro": "gromacs", ".sdf": "sdf", ".mol": "sdf", ".smi": "smiles",
+}  # fmt: skip
+_SUFFIXES = sorted({*_KINDS, ".traj", ".vasp"} - {".txt"})
+"""Of the files that are taken from a folder."""
 
 
 def refuse(message: str) -> None:
@@ -33,7 +39,9 @@ def read_structures(*sources: Source, as_is: bool = False, on_bad: OnBadFrame = 
     `on_bad` is told of each frame that cannot be used, by index. If it returns, reading goes on.
     """
     for source in _expanded(sources):
-        index, place, stem = -1, str(source), _stem(source)
+        place = _printable(str(source))
+        stem = _printable(_stem(source))
+        index = -1
         for index, frame in enumerate(_frames(source)):
             origin = f"{place}, frame {index}"
             if fault := str(frame) if isinstance(frame, ValueError) else fault_in(frame, as_is):
@@ -44,7 +52,7 @@ def read_structures(*sources: Source, as_is: bool = False, on_bad: OnBadFrame = 
                     frame.info["name"] = _default_name(frame, stem, index)
                 yield frame
         if index < 0:
-            on_bad(f"{source}: no structure found. An XYZ file is UTF-8 text that starts with its number of atoms.")
+            on_bad(f"{place}: no structure found. An XYZ file starts with its number of atoms; a CIF lists atom sites.")
 
 
 def read_sites(*sources: Source, absorber: str, as_is: bool = False, on_bad: OnBadFrame = refuse) -> Iterator[Site]:
@@ -65,6 +73,11 @@ def _default_name(frame: Atoms, stem: str, index: int) -> str:
     return f"{stem}_{index}" if index else stem
 
 
+def _printable(name: str) -> str:
+    r"""A file's name that can be stored and written: a byte that is not UTF-8 becomes the likes of \xe9."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
+
+
 def _stem(source: Source) -> str:
     return source.removeprefix(SMILES_PREFIX) if isinstance(source, str) else Path(source.name.removesuffix(".gz")).stem
 
@@ -77,81 +90,56 @@ def _expanded(sources: Iterable[Source]) -> list[Source]:
         if str(source).startswith(SMILES_PREFIX):
             found.append(str(source))
         elif not path.exists():
-            raise AlxasError(f"{source}: no such file. A SMILES is written as smiles:CCO.")
+            raise AlxasError(f"{_printable(str(source))}: no such file. A SMILES is written as smiles:CCO.")
         elif not path.is_dir():
             found.append(path)
         elif files := sorted(file for file in path.iterdir() if suffix_of(file) in _SUFFIXES):
             found.extend(files)
         else:
-            raise AlxasError(f"{source}: this folder holds no structure file ({' '.join(sorted(_SUFFIXES))}).")
+            raise AlxasError(f"{source}: this folder holds no structure file ({' '.join(_SUFFIXES)}).")
     return found
 
 
-def _frames(source: Source) -> Iterator[Atoms | ValueError]:
+def _frames(source: Source) -> Iterator[Frame]:
     if isinstance(source, str):
-        yield _from_smiles(source.removeprefix(SMILES_PREFIX))
-    elif suffix_of(source) == ".smi":
-        lines = source.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        yield from (_from_smiles(line.strip()) for line in lines if line.strip())
-    elif suffix_of(source) in (".xyz", ".extxyz", ".txt"):
-        try:
-            yield from read_xyz(source)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            yield ValueError(f"its compression is damaged ({error}).")
-    else:
-        yield from _through_ase(source)
+        yield from_smiles(_printable(source.removeprefix(SMILES_PREFIX)))
+        return
+    try:
+        kind = _KINDS.get(suffix_of(source)) or _kind_by_ase(source)
+        if reader := _reader_of(kind):
+            with open_text(source) as file:
+                yield from reader(file)
+        else:
+            yield from read_with_ase(source.absolute(), kind)
+    except ValueError as error:
+        yield error
+    except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+        yield ValueError(f"its compression is damaged ({error}).")
+    except OSError as error:
+        yield ValueError(f"it cannot be read ({error.strerror or error}).")
 
 
-def _through_ase(path: Path) -> Iterator[Atoms | ValueError]:
-    import ase.io
+def _kind_by_ase(path: Path) -> str:
+    from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
     try:
-        with warnings.catch_warnings(action="ignore"):
-            if suffix_of(path) in (".sdf", ".mol"):
-                yield from _sdf_records(path)
-                return
-            for atoms in ase.io.iread(path, do_not_split_by_at_sign=True):
-                # A PDB file of a molecule carries the placeholder cell 1 1 1.
-                if np.allclose(atoms.cell.lengths(), 1):
-                    atoms.pbc = False
-                yield atoms
-    except Exception as error:  # ASE's many readers raise whatever their parsing runs into
-        yield _unreadable(error)
+        kind = str(filetype(str(path.absolute())))
+    except UnknownFileTypeError:
+        kind = ""
+    if kind not in ioformats:
+        raise ValueError(f"it is empty, or its format is unknown. Name it by its format: {' '.join(_SUFFIXES)}.")
+    return kind
 
 
-def _sdf_records(path: Path) -> Iterator[Atoms | ValueError]:
-    """ASE reads only the first record of an SDF file."""
-    from ase.io.mol import read_mol
+def _reader_of(kind: str) -> Callable[[TextIO], Iterator[Frame]] | None:
+    """Ours for a format, by ASE's name for it. gemmi is loaded only when it is needed."""
+    if kind == "cif":
+        from alxas.structures.cif import read_cif
 
-    with open_binary(path, "rb") as file:
-        records = re.split(r"\$\$\$\$.*\n?", file.read().decode("utf-8-sig", "replace"))
-    for record in filter(str.strip, records):
-        try:
-            if "V3000" in record or record.splitlines()[1][20:22] == "2D":
-                yield ValueError("it is a 2D drawing or a V3000 record. Save it with 3D coordinates, as V2000 or XYZ.")
-            else:
-                yield read_mol(io.StringIO(record))
-        except (ValueError, KeyError, IndexError) as error:
-            yield _unreadable(error)
+        return read_cif
+    if kind == "proteindatabank":
+        from alxas.structures.pdb import read_pdb
 
-
-def _unreadable(error: Exception) -> ValueError:
-    return ValueError(f"it cannot be read as a structure ({type(error).__name__}: {error!s:.100}).")
-
-
-def _from_smiles(smiles: str) -> Atoms | ValueError:
-    try:
-        from rdkit import Chem, rdBase
-        from rdkit.Chem import AllChem
-    except ImportError:
-        raise AlxasError('SMILES need RDKit. In the alxas checkout, run: pip install ".[smiles]"') from None
-    with rdBase.BlockLogs():
-        if (parsed := Chem.MolFromSmiles(smiles)) is None or not parsed.GetNumAtoms():
-            return ValueError(f"{smiles!r} is not a valid SMILES.")
-        molecule = Chem.AddHs(parsed)
-        if len(Chem.GetMolFrags(molecule)) > 1 or AllChem.EmbedMolecule(molecule, randomSeed=0) < 0:
-            return ValueError(f"no single 3D geometry was found for {smiles!r}. Give a structure file.")
-        AllChem.MMFFOptimizeMolecule(molecule, maxIters=2000)
-    numbers = [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
-    name = parsed.GetProp("_Name") if parsed.HasProp("_Name") else smiles
-    return Atoms(numbers, molecule.GetConformer().GetPositions(), info={"name": name})
+        return read_pdb
+    readers = {"extxyz": read_xyz, "xyz": read_xyz, "sdf": read_sdf, "mol": read_sdf, "gromacs": read_gro}
+    return read_smiles if kind == "smiles" else readers.get(kind)
