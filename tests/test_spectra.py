@@ -140,6 +140,9 @@ FILES = {
         I0,
     ),
     "comment amid the rows": table("", ENERGY[:40], MU[:40]) + table("# refill\n", ENERGY[40:], MU[40:]),
+    "remarks": "Energy,I0,ln(I0/It),Remarks\nkeV,V,,\n"
+    + table("", ENERGY / 1000, I0, MU, separator=",").replace("\n", ",checked\n"),
+    "summed line": table("Energy_c1 CuKa_sum_cps_c2 I0_AMP1_c3 D1_CuKa_c4\n", ENERGY, I0 * MU, I0, I0 * MU / 4),
     "shuffled": table("energy mu\n", *np.random.default_rng(0).permutation(np.c_[ENERGY, MU]).T),
     "fortran": "".join(f"{energy:.8E} {mu:.8E}\n" for energy, mu in zip(ENERGY, MU, strict=True)).replace("E", "D"),
     "project": gzip.compress(f"# Athena project file{perl_group('@{[ exit ]}', MU)}".encode()),
@@ -201,6 +204,11 @@ REFUSED = {
     "no edge rises in ln of": table("energy I0 I1 unknown\n", ENERGY, I0, DARK, MU),
     "an edge shows in .* and in": table("energy I0 tey pfy\n", ENERGY, I0, I0 * MU, I0 * MU),
     "which is the spectrum": table("", ENERGY, I0, IT),
+    "an edge shows in ln of": table(
+        "energy I0 It If\n", ENERGY, I0, IT, I0 * (np.r_[[MU[0]] * 3, MU[:-3]] + noise(0.01))
+    ),
+    "There are: column 2 .I0.": table("energy I0\n", ENERGY, I0),
+    "clearer in column 4": table("energy I0 It vortex\n", ENERGY, I0, I0 * np.exp(noise(1e-4) - MU / 100), I0 * MU),
     "motor steps": table(xdi("angle steps", "mutrans"), 1e4 * ANGLES, MU),
     "does not run like an energy": table("time x mu\n", ENERGY / 100, ENERGY, MU),
     "thousands separator": "".join(f"{8900 + row};{990 + row:,}\n" for row in range(30)),

@@ -64,7 +64,8 @@ class Group:
 
 
 def is_project(text: str) -> bool:
-    return "Athena project file" in text[:500]
+    """The title is the first line of a Perl project, and one of the entries of a JSON one."""
+    return bool(re.search(r"Athena\sproject\sfile", text if text.lstrip().startswith("{") else text[:500]))
 
 
 def parse_project(text: str) -> list[Group]:
@@ -79,8 +80,8 @@ def parse_project(text: str) -> list[Group]:
             Group(
                 key,
                 dict(record["args"]),
-                record.get("x"),
-                record.get("y"),
+                record.get("x", []),
+                record.get("y", []),
                 json.dumps([record["args"], record.get("xdi")]),
             )
             for key, record in records.items()

@@ -9,6 +9,7 @@ import numpy as np
 from alxas.errors import AlxasError
 
 _MISSING = {"", "nan", "-nan", "inf", "-inf", "+inf", "na", "n/a", "#n/a", "null", "none", "-"}
+_SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#num!", "#ref!"}
 _NOTATIONS = {
     decimal: re.compile(
         rf"""[+-]?
@@ -32,7 +33,7 @@ def split_cells(line: str, separator: str | None) -> list[str]:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.lower() in _MISSING
+    return cell.lower() in _MISSING or cell.lower() in _SPREADSHEET_ERRORS
 
 
 def is_number(cell: str) -> bool:
@@ -53,7 +54,7 @@ def to_numbers(rows: Sequence[Sequence[str]]) -> np.ndarray:
         decimal = marks[0] if len(marks) == 1 else min(proven) if len(proven) == 1 else _only_mark(column)
         plain = str.maketrans({**dict.fromkeys(".,'’ "), decimal: ".", "d": "e", "D": "e"})
         numbers.append([float(cell.translate(plain) or "nan") for cell in column])
-    return np.array(numbers).T
+    return np.nan_to_num(np.array(numbers).T, nan=np.nan, posinf=np.nan, neginf=np.nan)
 
 
 def _fitting_marks(column: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ from alxas.errors import AlxasError
 from alxas.spectra.abscissa import counts_rows
 from alxas.spectra.columns import FEWEST_ROWS
 from alxas.spectra.headers import Column
-from alxas.spectra.rises import Rise, main_rise
+from alxas.spectra.rises import Rise, edge_width, main_rise
 
 _MU = r"(x?mu|[µμ])"
 _FINISHED = (
@@ -21,11 +21,12 @@ _FINISHED = (
     r"abs|absorption|absorbance|xanes|xas|nexafs|intensity|signal",
 )
 """Names of a finished spectrum, the most wanted first."""
-_FINISHED_TRANSMISSION = rf"normtrans|{_MU}trans\w*"
-_FINISHED_YIELD = rf"normfluor?|{_MU}(f|fluo\w*|tey)|ifi[0o]"
+_FINISHED_TRANSMISSION = rf"normtrans|{_MU}trans\w*|(ln|log)i[0o]i[t1]"
+_FINISHED_YIELD = rf"normfluor?|{_MU}(f|fluo\w*|tey)|(if|ff)i[0o]"
+_CHI = r"(k\d?)?chi[ek]?\d?"
 _INCIDENT = r"i[0o]|izero|mon(itor)?"
 _TRANSMITTED = r"it|i1|itrans\w*"
-_YIELD = r"iff?|ifch|i?fluo(r|rescence)?|[tp][ef]y|iey|pips|lytle|sca|fla|[a-z]{1,2}[kl][ab](mca|sum\w*)?"
+_YIELD = r"iff?|ff|ifch|i?fluo(r|rescence)?|[tp][ef]y|iey|pips|lytle|sca|fla|[a-z]+[kl][ab](mca|sum\w*)?"
 """Detectors of fluorescence or electrons, without the numbers of their elements: `If`, `SCA1.3`, `Mn_Ka_mca2`."""
 _THIN = 0.1  # an edge step in transmission below which the sample counts as dilute
 _MOST_LISTED = 30
@@ -36,6 +37,8 @@ _HOW = "Give --column a name, a number, A/B, (A+B)/C or ln(A/B)"
 class Signal:
     mu: np.ndarray
     words: str
+    is_finished: bool = False
+    """Whether the file itself calls it μ."""
 
 
 def asked_signal(columns: list[Column], formula: str) -> Signal:
@@ -64,27 +67,47 @@ def identified_signal(columns: list[Column], abscissa: Column, energy: np.ndarra
     if not others:
         raise AlxasError("it has energies but no column of intensities.")
     finished = next(filter(None, (_called(others, name) for name in _FINISHED)), [])
-    if not finished and any(re.fullmatch(r"(k\d?)?chi[ek]?\d?", column.key) for column in others[:2]):
-        raise AlxasError("it holds χ, not μ(E). Give the scan from which it was made.")
-    if len(others) == 1 or len(finished) == 1:
+    if len(finished) == 1 or (len(others) == 1 and not _called(others, f"{_CHI}|{_INCIDENT}")):
         return _sum(finished or others)
     transmission, yields = _transmission(others), _yields(others)
     signals = [transmission, *yields] if transmission else yields
+    if not finished and not signals and _called(others, _CHI):
+        raise AlxasError("it holds χ, not μ(E). Give the scan from which it was made.")
     if finished or not signals:
         raise AlxasError(f"which is the spectrum? {_HOW}. There are: {_listed(others)}.")
-    if len(signals) == 1 and _called(others, f"{_FINISHED_TRANSMISSION}|{_FINISHED_YIELD}"):
+    if len(signals) == 1 and signals[0].is_finished:
         return signals[0]
     rising = [(signal, rise) for signal in signals if (rise := _rise(energy, signal))]
     if not rising:
         tried = " or in ".join(signal.words for signal in signals)
         raise AlxasError(f"no edge rises in {tried}. {_HOW}. There are: {_listed(others)}.")
-    clearest = max(rising, key=lambda pair: pair[1].clarity)[0]
-    if len(rising) == 1 or clearest is transmission:
-        return clearest
-    # Fluorescence is the better measure of a dilute sample, but in a thick one self-absorption damps it.
-    if len(rising) == 2 and rising[0][0] is transmission and rising[0][1].height < _THIN:
-        return clearest
+    if len(rising) == 1:
+        signal, rise = rising[0]
+        is_dilute = signal is transmission and rise.height < _THIN
+        if is_dilute and (clearer := _clearer_than(rise, others, energy)):
+            raise AlxasError(f"the edge is faint in {signal.words}, and clearer in {_listed(clearer)}. {_HOW}.")
+        return signal
+    if rising[0][0] is transmission and (better := _better_mode(*rising)):
+        return better
     raise AlxasError(f"an edge shows in {' and in '.join(signal.words for signal, _ in rising)}. {_HOW}.")
+
+
+def _clearer_than(rise: Rise, columns: list[Column], energy: np.ndarray) -> list[Column]:
+    """Columns that their names do not identify, but that may be the detector of a scan in fluorescence."""
+    unknown = [column for column in columns if not re.search(rf"ref|^{_MU}|^ln", column.key)]
+    rises = [_rise(energy, _sum([column])) for column in unknown]
+    return [column for column, own in zip(unknown, rises, strict=True) if own and own.clarity > rise.clarity]
+
+
+def _better_mode(transmission: tuple[Signal, Rise], *yields: tuple[Signal, Rise]) -> Signal | None:
+    """Where both modes show an edge: transmission, which self-absorption does not damp, unless the sample is dilute."""
+    signal, rise = transmission
+    clearest, other = max(yields, key=lambda pair: pair[1].clarity)
+    if rise.height < _THIN and other.clarity > rise.clarity:
+        return clearest if len(yields) == 1 else None
+    # An edge in another place may be that of a foil behind the sample.
+    same_edge = abs(rise.position - other.position) < edge_width(rise.position)
+    return signal if signal.is_finished or (same_edge and rise.clarity >= other.clarity) else None
 
 
 def _rise(energy: np.ndarray, signal: Signal) -> Rise | None:
@@ -98,7 +121,8 @@ def _rise(energy: np.ndarray, signal: Signal) -> Rise | None:
 
 def _transmission(columns: list[Column]) -> Signal | None:
     if finished := _called(columns, _FINISHED_TRANSMISSION):
-        return _sum([max(finished, key=lambda column: column.key.startswith("norm"))])
+        best = max(finished, key=lambda column: column.key.startswith("norm"))
+        return Signal(best.values, str(best), is_finished=True)
     incident, transmitted = _detector(columns, _INCIDENT), _detector(columns, _TRANSMITTED)
     return _logarithm(_ratio(incident, transmitted)) if incident and transmitted else None
 
@@ -107,7 +131,7 @@ def _yields(columns: list[Column]) -> list[Signal]:
     """One signal for each detector or emission line: the sum of its elements, over I0."""
     if finished := _called(columns, _FINISHED_YIELD):
         normalised = [column for column in finished if column.key.startswith("norm")]
-        return [_sum([column]) for column in normalised or finished]
+        return [Signal(column.values, str(column), is_finished=True) for column in normalised or finished]
     if not (incident := _detector(columns, _INCIDENT)):
         return []
     detectors = defaultdict(list)
@@ -116,7 +140,8 @@ def _yields(columns: list[Column]) -> list[Signal]:
             # SCA2.5 is the second energy window of the fifth element.
             window = re.match(r"sca\d+(?=[._]\d)", column.name.lower())
             detectors[window[0] if window else letters].append(column)
-    return [_ratio(_live_sum(elements, columns), incident) for elements in detectors.values()]
+    summed = [elements for letters, elements in detectors.items() if "sum" in letters]
+    return [_ratio(_live_sum(elements, columns), incident) for elements in summed or detectors.values()]
 
 
 def _live_sum(elements: list[Column], columns: list[Column]) -> Signal:

@@ -15,7 +15,7 @@ FEWEST_ROWS = 8
 _LONGEST_HEADER_TABLE = 20  # rows. A header may tabulate the regions of its scan.
 _SAMPLED_LINES = 3000
 _SEPARATORS = ("\t", ";", "|", None, ",")  # the first wins a tie: spaces may group digits, and commas mark decimals
-_COMMENT = re.compile(r'[\s"]*(?:#(?!n/a)|[*!%]|//)', re.I)
+_COMMENT = re.compile(r'[\s"]*(?:#(?!n/a|[\w/]+!)|[*!%]|//)', re.I)
 _SCAN_START = re.compile(r"#S\s|#\s*XDI/")  # in SPEC and XDI files
 
 
@@ -132,7 +132,8 @@ def _leads_to(row: Line, rows: list[Line]) -> bool:
     """Whether a row above the table is its start, and not a header's row of gains or offsets."""
     above, *below = to_numbers([line.cells for line in [row, *rows[:FEWEST_ROWS]]])
     steady = steady_columns(np.array(below))
-    return bool(np.isclose(above, below[0], rtol=0.02)[steady][:1].any())
+    close = np.abs(above - below[0]) <= 0.02 * np.abs(below[0])
+    return bool(close[steady][:1].any())
 
 
 def steady_columns(values: np.ndarray) -> np.ndarray:

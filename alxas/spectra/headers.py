@@ -32,7 +32,9 @@ class Column:
     @property
     def key(self) -> str:
         """The name in lower-case letters and digits, without its unit or a column number: `4_I0 (nA)` gives `i0`."""
-        bare = re.sub(rf"^{self.number}_|_c{self.number}$|[(\[][^)\]]*[)\]]|/\s*(?!i[0o]|\s).*", "", self.name.lower())
+        bare = re.sub(rf"^{self.number}_|_c{self.number}$", "", self.name.lower())
+        if not re.match(r"-?(ln|log) ?\(", bare):
+            bare = re.sub(r"[(\[][^)\]]*[)\]]|/\s*(?!i[0o]|\s).*", "", bare)
         return re.sub(r"[\W_]+", "", bare) or re.sub(r"[\W_]+", "", self.name.lower())
 
     @property
@@ -135,7 +137,7 @@ def _label_line(table: Table, unnamed: list[Column], steady: np.ndarray) -> list
         # What stands above XDI's line of dashes is the user's comment, however many words it has.
         ends = [place for place, line in enumerate(header) if re.match(r"#\s*---", line)]
         header = header[ends[-1] + 1 :] if ends else header
-    readings = [_cells(line, table.separator, len(unnamed)) for line in reversed(header[-_NEAR:])]
+    readings = [_cells(line, table, len(unnamed)) for line in reversed(header[-_NEAR:])]
     candidates = []
     for distance, cells in enumerate(readings):
         below = readings[distance - 1] if distance else None
@@ -156,19 +158,20 @@ def _label_line(table: Table, unnamed: list[Column], steady: np.ndarray) -> list
     return nearest[0] if nearest else next(filter(None, readings[:1]), None)
 
 
-def _cells(line: str, separator: str | None, width: int) -> list[str] | None:
+def _cells(line: str, table: Table, width: int) -> list[str] | None:
     """The line as `width` names, by whichever separator gives that many: often not that of the numbers."""
     line = _MARKER.sub("", line)
-    padded = split_cells(line, separator)
+    written = len(table.rows[0].cells)  # with any columns of text, or empty ones, after the numbers
     for cells in (
-        padded[:width] if not any(padded[width:]) else [],
+        split_cells(line, table.separator),
         split_cells(line.strip(), "\t"),
         re.split(r"\s{2,}|\t|(?<=\*) ", line.strip()),
         _with_units(line.split()),
         split_cells(line, ","),
     ):
-        if len(cells) == width and any(re.search(r"[^\W\d_]", cell) and not is_number(cell) for cell in cells):
-            return cells
+        fits = len(cells) == written or (len(cells) >= width and not any(cells[width:]))
+        if fits and any(re.search(r"[^\W\d_]", cell) and not is_number(cell) for cell in cells[:width]):
+            return cells[:width]
     return None
 
 

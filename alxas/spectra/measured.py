@@ -148,7 +148,8 @@ def _project_scans(text: str, wanted: str | None) -> list[_Scan]:
         earlier[group.key] = group
         labels[label] += 1
     if not scans:
-        raise AlxasError(f"this Athena project holds no μ(E){', only χ(k) or detector signals' if groups else ''}.")
+        cause = "holds no μ(E), only χ(k) or detector signals" if groups else "is empty or damaged"
+        raise AlxasError(f"this Athena project {cause}.")
     if wanted is None and samples:
         return samples
     # A label comes before a number, since the scans of a series are often labelled by a time or a temperature.
