@@ -38,7 +38,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="replace")
 
 
 def claim_folder(folder: Path, marker: str, kind: str) -> None:
@@ -63,7 +63,15 @@ def claim_file(path: Path, signature: bytes, kind: str) -> None:
 
 
 def digest(parts: Iterable[bytes], length: int = 12) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:length]
+    whole = hashlib.sha256()
+    for part in parts:
+        whole.update(part)
+    return whole.hexdigest()[:length]
+
+
+def printable(path: str | Path) -> str:
+    """A path as text that can be stored. On Linux it is any bytes, and those that are not UTF-8 become \\xe9."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def suffix_of(path: Path) -> str:

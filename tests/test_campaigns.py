@@ -1,4 +1,6 @@
 import json
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +87,64 @@ def test_a_changed_dataset_is_refused_and_the_result_kept(cli):
     run(cli, "random", "random.dataset=labels.extxyz", *settings)
     alxas.write_labels(labels, "labels.extxyz")
     assert "labels' digest" in run(cli, "random", "random.dataset=labels.extxyz", *settings, fails=True)
+    for change in ({"mu": labels[0].mu + 0.1}, {"energy": labels[0].energy + 1}):
+        alxas.write_labels([replace(labels[0], **change), *labels[1:40]], "labels.extxyz")
+        assert "names and spectra" in run(cli, "random", "random.dataset=labels.extxyz", *settings, fails=True)
     assert Path("run/report.html").exists()
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("alxas.report.page.render", lambda folder: folder)
+
+
+def frames_of(sites):
+    return b"".join(format_frame(site.atoms, {}) for site in sites)
+
+
+@pytest.mark.parametrize("preset", ["trajectory", "screening"])
+def test_a_pool_may_grow_or_move_but_not_change(cli, no_figures, preset):
+    def run_on(name, content, **options):
+        Path(name).write_bytes(content)
+        return run(
+            cli, preset, f"{preset}.structures={name}", "absorber=O", "recipe=direct", "loop.budget=0", **options
+        )
+
+    sites = waters(6, 0.03)
+    run_on("md.xyz", frames_of(sites[:3])[:-6])  # caught in the middle of a number
+    run_on("md.xyz", frames_of(sites[:4]))
+    for other in (waters(4, 0.03, seed=1), sites[:3], [sites[0], *sites[2:]]):
+        assert "started on other structures" in run_on("md.xyz", frames_of(other), fails=True)
+    assert Path("run/summary.json").exists()
+    summary = run_on("renamed.xyz", frames_of([sites[5], *sites[:5]]))
+    assert summary.get("frames", summary.get("structures")) == 6
+
+
+def test_a_released_run_refuses_other_structures_of_the_same_formula(cli):
+    shutil.copytree(Path(__file__).parent / "released" / "folders", ".", dirs_exist_ok=True)
+    Path("pool.xyz").write_bytes(frames_of(waters(6, seed=9)))
+    output = cli("campaign", "run", "screening/settings.yaml", "-o", "screening", fails=True)
+    assert "started on other structures" in output
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *[
+            ("loop.json", text)
+            for text in ('{"rounds": 3}', "{}", "null", "[1]", "", '{"rounds": [{}], "choices": []}')
+        ],
+        ("loop.json", '{"rounds": [], "choices": [{"round": 1, "audit": false, "site": {}}]}'),
+        ("run.json", '{"alxas_run": 1, "fixed": 3}'),
+    ],
+)
+def test_a_damaged_file_of_a_run_is_named_and_untouched(cli, name, content):
+    shutil.copytree(Path(__file__).parent / "released" / "folders", ".", dirs_exist_ok=True)
+    Path("screening", name).write_text(content)
+    for verb in (("run", "screening/settings.yaml", "-o"), ("status",)):
+        assert f"{name} is damaged" in cli("campaign", *verb, "screening", fails=True)
+    assert Path("screening", name).read_text() == content
+    assert Path("screening/spectra.csv").exists()
 
 
 def test_screening_sends_an_unseen_element_to_feff_and_skips_a_bad_frame(cli):

@@ -1,8 +1,10 @@
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import ase.io
@@ -53,6 +55,64 @@ def test_predict_per_site_in_order_and_averaged(cli):
     assert list(csv.reader(Path("out.csv").read_text().splitlines()))[1][0] == '\'=HYPERLINK("x")'
     assert Path("out.png").stat().st_size > 10_000
     assert "never labels" in cli("data", "import", "out.extxyz", "--dataset", "a.sqlite", fails=True)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-4, 1e3])
+def test_a_site_that_the_model_knows_nothing_of_is_refused_in_any_unit(cli, monkeypatch, unit):
+    model = alxas.load_model("direct", "C")
+    honest = model.predict
+
+    def lost_at_ethanols_second_carbon(sites, **options):
+        prediction = honest(sites, **options)
+        factor = np.array([[100 if len(site.atoms) == 9 and site.index == 1 else 1] for site in sites])
+        return replace(prediction, mu=unit * prediction.mu, sigma=unit * factor * prediction.sigma)
+
+    monkeypatch.setattr(model, "predict", lost_at_ethanols_second_carbon)
+    monkeypatch.setattr("alxas.models.storage.load_model", lambda *_: model)
+    Path("in.xyz").write_bytes(b"".join(format_frame(molecule(name), {"name": name}) for name in ("CH3CH2OH", "CH3CN")))
+
+    def written(*options):
+        output = cli("predict", "in.xyz", "--absorber", "C", *options)
+        return pd.read_csv("predictions.csv")["name"][::200].tolist(), output
+
+    names, output = written()
+    assert names == ["CH3CN"]
+    assert "frame 0: the model knows nothing of atom 1" in output
+    assert "alxas campaign run screening --set screening.structures=in.xyz --set absorber=C" in output
+    assert written("--per-site", "--raw-spread")[0] == ["CH3CH2OH", "CH3CN", "CH3CN"]
+    assert written("--keep-uncertain")[0] == ["CH3CH2OH", "CH3CN"]
+    with pytest.raises(alxas.AlxasError, match="knows nothing"):
+        list(alxas.predict_batches(model, alxas.read_sites("in.xyz", absorber="C")))
+
+
+@pytest.mark.parametrize("recipe", ["scattering", "direct"])
+def test_ordinary_and_distorted_molecules_are_not_refused(recipe):
+    rng = np.random.default_rng(0)
+    molecules = [molecule(name) for name in ("H2O", "H2CO", "CH3OH", "CO2", "HCOOH")]
+    distorted = [alxas.distort(atoms, 0.1, rng) for atoms in molecules[1:]]
+    sites = [site for atoms in molecules + distorted for site in alxas.sites_of(atoms, "O")]
+    assert alxas.load_model(recipe, "O").predict(sites).is_informative.all()
+
+
+def test_a_busy_gpu_is_not_called_a_damaged_model(monkeypatch):
+    def busy(*_):
+        raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+
+    monkeypatch.setattr("torch.Tensor.to", busy)
+    with pytest.raises(alxas.AlxasError, match=r"^The GPU .* --device cpu"):
+        alxas.load_model("direct", "C")
+
+
+def test_paths_that_are_not_utf_8(cli, labels):
+    name = os.fsdecode(b"caf\xe9")
+    Path(name).mkdir()
+    Path(f"{name}/{name}.xyz").write_bytes(format_frame(molecule("CH3OH"), {}))
+    cli("predict", name, "--absorber", "O", "--model", "direct", "-o", f"{name}.csv", "--plot", f"{name}.svg")
+    assert pd.read_csv(f"{name}.csv")["name"][0].startswith("caf")
+    assert "Added 60" in cli("data", "import", labels, "--dataset", f"{name}.sqlite")
+    settings = f"trajectory.structures={name}/{name}.xyz", "absorber=O", "recipe=direct", "loop.budget=0"
+    cli("campaign", "run", "trajectory", *(f"--set={one}" for one in settings), "-o", f"{name}-run")
+    cli("campaign", "run", f"{name}-run/settings.yaml", "-o", f"{name}-run")
 
 
 def test_outputs_that_hold_something_else_are_left_alone(cli, labels):

@@ -38,8 +38,17 @@ class Outcome:
     summary: dict[str, Any] = field(default_factory=dict)
 
 
-def digest_of(labels: Iterable[Label]) -> str:
-    return digest(label.site.key.encode() for label in labels)
+def digests_of(labels: Sequence[Label], what: str) -> dict[str, str]:
+    """Of the labels' sites, which is all that a run of release 0.1 recorded, and of everything that they teach."""
+    return {
+        f"{what} digest": digest(label.site.key.encode() for label in labels),
+        f"{what} names and spectra, by their digest": digest(part for label in labels for part in _content(label)),
+    }
+
+
+def _content(label: Label) -> tuple[bytes, ...]:
+    about = f"{label.site.name} {label.site.delta} {label.theory.id}"
+    return about.encode(), label.energy.tobytes(), label.mu.tobytes(), label.packed_curves or b""
 
 
 class Context:
@@ -62,7 +71,7 @@ class Context:
     def fixed(self) -> dict[str, str]:
         fixed = {"recipe": self.recipe, "FEFF recipe": self.feff.theory.recipe, "FEFF engine": self.feff.theory.engine}
         own_labels = self.campaign.start not in ("shipped", "nothing")
-        return fixed | ({"the starting labels' digest": digest_of(self.known)} if own_labels else {})
+        return fixed | (digests_of(self.known, "the starting labels'") if own_labels else {})
 
     def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.campaign.seed, 100 + purpose])

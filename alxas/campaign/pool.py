@@ -32,8 +32,6 @@ class StructurePool:
         if (first := next(self(), None)) is None:
             raise AlxasError(next(iter(self.skipped)))
         self.like = first
-        # A pool may grow, as a running simulation's does; but another system must not inherit this one's audits.
-        self.fixed = {"the first structure's formula": first.atoms.get_chemical_formula()}
 
     def __call__(self) -> Iterator[Site]:
         return read_sites(*self.sources, absorber=self.campaign.absorber, as_is=self.campaign.as_is, on_bad=self.skip)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from alxas.campaign.context import Context, digest_of
+from alxas.campaign.context import Context, digests_of
 from alxas.campaign.schema import Data
 from alxas.dataset.exchange import read_labels
 from alxas.dataset.labels import Label
@@ -27,7 +27,7 @@ class LabelledData:
         if not (own := self.own(self.labels)):
             raise AlxasError(f"absorber: the package has no {absorber} labels. Use C, N or O, or give a `dataset`.")
         self.like = own[0].site
-        self.fixed = {"the labels' digest": digest_of(self.labels)}
+        self.fixed = digests_of(self.labels, "the labels'")
 
     def own(self, labels: Sequence[Label]) -> list[Label]:
         return [label for label in labels if label.site.absorber == self.absorber]

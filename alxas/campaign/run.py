@@ -13,12 +13,15 @@ from alxas.campaign.distortion import DistortionExperiment
 from alxas.campaign.generalization import GeneralizationExperiment
 from alxas.campaign.random_split import RandomExperiment
 from alxas.campaign.refinement import RefineExperiment
+from alxas.campaign.same_pool import fix_pool
 from alxas.campaign.schema import Campaign
 from alxas.campaign.screening import ScreeningExperiment
 from alxas.campaign.trajectory import TrajectoryExperiment
 from alxas.files import write_text
-from alxas.loop.run_folder import SUMMARY, RunFolder
+from alxas.loop.history import read_history
+from alxas.loop.run_folder import MARKER, SUMMARY, RunFolder, read_marker
 from alxas.models.model import choose_device
+from alxas.models.registry import RECIPES
 from alxas.oracle.feff import Feff
 from alxas.oracle.workers import Workers
 from alxas.progress import SILENT, Progress
@@ -57,9 +60,13 @@ def run_campaign(
     choose_device(campaign.device)
     experiment = _EXPERIMENTS[campaign.experiment](campaign, progress)
     workers = Workers(parsl or campaign.resources)
-    context = Context(campaign, Feff(workers, campaign.feff, experiment.like), experiment.like, progress)
+    feff = Feff(workers, campaign.feff, experiment.like)
+    context = Context(_with_its_first_recipe(campaign, Path(out)), feff, experiment.like, progress)
     with RunFolder(out, campaign.fixed() | context.fixed() | experiment.fixed) as context.folder, workers:
         path = context.folder.path
+        history = read_history(path)
+        if isinstance(experiment, ScreeningExperiment | TrajectoryExperiment):
+            fix_pool(experiment.pool.sources, campaign, path, history)
         # An earlier result must not pass for this one's, should this run stop short.
         for pattern in _RESULTS:
             for old in path.glob(pattern):
@@ -73,6 +80,14 @@ def run_campaign(
             path / SUMMARY, orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode()
         )
     return summary
+
+
+def _with_its_first_recipe(campaign: Campaign, folder: Path) -> Campaign:
+    """Where no recipe is set, a run keeps the one that was chosen for it, whatever would be chosen today."""
+    if campaign.recipe or not (folder / MARKER).is_file():
+        return campaign
+    recipe = read_marker(folder)["fixed"].get("recipe")
+    return campaign.model_copy(update={"recipe": recipe}) if recipe in RECIPES else campaign
 
 
 def _as_yaml(campaign: Campaign) -> str:

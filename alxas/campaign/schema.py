@@ -20,6 +20,7 @@ from alxas.oracle.resources import Resources
 from alxas.settings import Settings, merged, read_yaml, suggest, with_overrides
 from alxas.structures.sites import element
 
+_JUDGED_BY_CONTENT = {"screening.structures", "trajectory.structures", "random.dataset", "generalization.dataset"}
 _PATH_KEYS = {
     "structures",
     "structure",
@@ -138,7 +139,8 @@ class Campaign(Settings):
         content = _with_file_names(content)
         flat = {key: value for key, value in content.items() if not isinstance(value, dict)}
         sections = {key: value for key, value in content.items() if isinstance(value, dict)}
-        return flat | {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
+        flat |= {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
+        return {key: value for key, value in flat.items() if key not in _JUDGED_BY_CONTENT}
 
 
 EXPERIMENTS = get_args(Campaign.model_fields["experiment"].annotation)

@@ -21,7 +21,8 @@ class ScreeningExperiment:
     def __init__(self, campaign: Campaign, progress: Progress) -> None:
         assert campaign.screening
         self.pool = StructurePool(campaign.screening.structures, campaign, progress)
-        self.like, self.fixed = self.pool.like, self.pool.fixed
+        self.like = self.pool.like
+        self.fixed: dict[str, str] = {}  # the pool checks itself, since it may grow
 
     def run(self, context: Context) -> Outcome:
         loop = context.loop(context.starting_model(), Pool(self.pool))

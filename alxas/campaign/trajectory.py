@@ -10,7 +10,7 @@ from alxas.campaign.pool import StructurePool
 from alxas.campaign.schema import Campaign
 from alxas.campaign.sections import ENERGY, MU, add_costs
 from alxas.errors import AlxasError
-from alxas.files import write_text
+from alxas.files import printable, write_text
 from alxas.loop.proposers import Pool
 from alxas.progress import Progress
 from alxas.report.content import Curve, Figure, Report, Section
@@ -53,7 +53,8 @@ class TrajectoryExperiment:
         assert campaign.trajectory
         self.settings = campaign.trajectory
         self.pool = StructurePool(campaign.trajectory.structures, campaign, progress)
-        self.like, self.fixed = self.pool.like, self.pool.fixed
+        self.like = self.pool.like
+        self.fixed: dict[str, str] = {}  # the pool checks itself, since it may grow
 
     def run(self, context: Context) -> Outcome:
         loop = context.loop(context.starting_model(), Pool(self.pool, self.settings.candidates))
@@ -69,7 +70,7 @@ class TrajectoryExperiment:
         write_text(context.folder.path / "average.csv", table.to_csv(index=False, float_format="%.7g"))
         sigma = table["sigma"].mean()
         sampling = table["sampling_sigma"].mean()
-        names = [Path(source).name for source in self.pool.sources]
+        names = [printable(Path(source).name) for source in self.pool.sources]
         files = ", ".join(names[:3]) + (" and more" if len(names) > 3 else "")
         caveat = (
             "" if loop.history.audits else " No audit has checked that σ on these frames: raise loop.budget for one."

@@ -1,6 +1,7 @@
 """The command line: one thin module per verb. Each imports what it needs only when it runs."""
 
 import errno
+import io
 import signal
 import sys
 
@@ -37,6 +38,8 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as orderly as Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: a file's name may be in any encoding
     try:
         app(tune.with_lists_joined(sys.argv[1:]), prog_name="alxas")
     except AlxasError as error:

@@ -1,4 +1,5 @@
 import gc
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,11 +22,13 @@ def predict(
         Path | None, typer.Option(help="Also draw the first ten spectra with their bands: .png, .pdf or .svg.")
     ] = None,
     raw_spread: Annotated[bool, typer.Option("--raw-spread", help="The members' raw spread in place of σ.")] = False,
+    keep_uncertain: Annotated[
+        bool, typer.Option("--keep-uncertain", help="Also write spectra whose σ is wider than all their features.")
+    ] = False,
     as_is: options.AsIs = False,
     device: options.Device = None,
 ) -> None:
     """Predict spectra with error bars."""
-    from alxas.models.calibration import Calibration
     from alxas.models.prediction_files import predict_batches, prediction_file
     from alxas.models.storage import load_model
     from alxas.progress import Progress
@@ -38,8 +41,6 @@ def predict(
         claim_plot(plot)
     surrogate = load_model(model, absorber, device)
     drawn = list[Any]()
-    if raw_spread:
-        surrogate.calibration = Calibration()
     gc.freeze()  # else Python searches all of torch for garbage every few thousand frames
     with (
         Progress.on_terminal() as progress,
@@ -48,7 +49,10 @@ def predict(
     ):
         skips = options.Skips(progress)
         sites = read_sites(*structures, absorber=absorber, as_is=as_is, on_bad=skips)
-        for batch, prediction in predict_batches(surrogate, sites, skips):
+        batches = predict_batches(surrogate, sites, skips, per_site=per_site, keep_uncertain=keep_uncertain)
+        for batch, prediction in batches:
+            if raw_spread and prediction.spread is not None:
+                prediction = replace(prediction, sigma=prediction.spread, correlation=None)
             written = file.structures
             file.write(batch, prediction)
             advance(file.structures - written)

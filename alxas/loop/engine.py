@@ -107,6 +107,10 @@ class Loop:
         history.stop = None
         if history.choices:
             self.progress.note(f"Resuming after round {len(history.rounds)}.")
+        answered = [Site.from_json(choice.site) for choice in history.choices if choice.runs is not None]
+        if any(self.folder.store.find(site, self.oracle.theory) is None for site in answered):
+            history.learned = 0  # the checkpoint learned from labels that have to be computed anew
+            history.audited_at = None
         self._orders.send(history.choices)
         self._orders.collect_all()
         self._learner.resume(history.learned)

@@ -1,15 +1,16 @@
 """What a loop has done: all that it needs to resume, and all that its report shows."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from alxas.dataset.labels import Label, Result
 from alxas.loop.run_folder import HISTORY, damaged, read_json
 from alxas.models.calibration import COVERAGE, correlation_within
 from alxas.models.protocol import Prediction
+from alxas.structures.sites import Site
 from alxas.training.metrics import Comparison, scores
 
 _RECENT_AUDITS, _AUDITS_TO_SHRINK = 50, 20
@@ -36,6 +37,18 @@ class Choice(BaseModel):
     coverage: float | None = None
     scores: list[float] | None = None
     """An audit's residuals over the model's own σ."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        try:
+            site = Site.from_json(self.site)
+        except (LookupError, TypeError, AssertionError):
+            raise ValueError("it holds no site") from None
+        if site.index not in range(len(site.atoms)):
+            raise ValueError("its site is none of its atoms")
+        if self.forecast is not None and (len(self.forecast) != 3 or len(set(map(len, self.forecast))) != 1):
+            raise ValueError("its forecast is no spectrum")
+        return self
 
     def foresee(self, sigma: float, prediction: Prediction) -> None:
         self.sigma = sigma
@@ -104,8 +117,13 @@ class History(BaseModel):
 
 def read_history(folder: Path) -> History:
     """The history of the loop in a run's folder; an empty one before its first round."""
-    content = read_json(folder / HISTORY)
+    path = folder / HISTORY
+    if not path.exists():
+        return History()
     try:
-        return History.model_validate({} if content is None else content)
+        history = History.model_validate(read_json(path))
     except ValidationError:
-        raise damaged(folder / HISTORY) from None
+        raise damaged(path) from None
+    if not {"rounds", "choices"} <= history.model_fields_set or not 0 <= history.learned <= len(history.choices):
+        raise damaged(path)
+    return history

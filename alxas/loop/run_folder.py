@@ -35,7 +35,7 @@ class RunFolder:
                     "earlier cell's: open a RunFolder in a `with` block."
                 ) from None
             self._marker: dict[str, Any] = (
-                read_marker(self.path) if (self.path / MARKER).exists() else {"alxas_run": FORMAT_VERSION}
+                read_marker(self.path) if (self.path / MARKER).exists() else {"alxas_run": FORMAT_VERSION, "fixed": {}}
             )
             self.fix(fixed or {})
             self.store = stack.enter_context(Store(self.path / DATASET))
@@ -49,7 +49,7 @@ class RunFolder:
 
     def fix(self, values: dict[str, Any]) -> None:
         """Records the values; or, when the run resumes, refuses any that have changed."""
-        fixed = self._marker.setdefault("fixed", {})
+        fixed = self._marker["fixed"]
         for key, value in json.loads(json.dumps(values)).items():
             if fixed.setdefault(key, value) != value:
                 raise AlxasError(
@@ -85,6 +85,8 @@ def read_marker(folder: Path) -> dict[str, Any]:
         raise AlxasError(
             f"{folder} has run format {marker['alxas_run']}, from a newer alxas. Upgrade alxas to open it."
         )
+    if not isinstance(marker.get("fixed"), dict):
+        raise damaged(folder / MARKER)
     return marker
 
 

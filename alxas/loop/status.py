@@ -4,14 +4,17 @@ import time
 from pathlib import Path
 
 from alxas.dataset.store import Store
-from alxas.loop.run_folder import DATASET, HISTORY, MARKER, SUMMARY, is_running, read_json, read_marker
+from alxas.loop.history import read_history
+from alxas.loop.run_folder import DATASET, HISTORY, MARKER, SUMMARY, damaged, is_running, read_json, read_marker
 
 
 def status(folder: Path) -> dict[str, object]:
     fixed = read_marker(folder)["fixed"]
     summary = read_json(folder / SUMMARY)
-    history = read_json(folder / HISTORY)
-    finished = summary if "experiment" in fixed else history and history["stop"]
+    if summary is not None and not (isinstance(summary, dict) and "answer" in summary):
+        raise damaged(folder / SUMMARY)
+    history = read_history(folder)
+    finished = summary if "experiment" in fixed else history.stop
     state = "running" if is_running(folder) else "finished" if finished else "stopped; the same command resumes it"
     lines: dict[str, object] = {"state": state}
     lines |= {key: fixed[key] for key in ("experiment", "absorber", "recipe") if key in fixed}
@@ -24,8 +27,7 @@ def status(folder: Path) -> dict[str, object]:
             name: sum(row[key] for row in rows)
             for name, key in (("FEFF runs", "runs"), ("labels", "labels"), ("failures", "failures"))
         }
-    if history and history["rounds"]:
-        lines["round"] = "{round}: {uncertain} of {proposed} sites uncertain, {sent} sent".format(
-            **history["rounds"][-1]
-        )
+    if history.rounds:
+        latest = history.rounds[-1]
+        lines["round"] = f"{latest.round}: {latest.uncertain} of {latest.proposed} sites uncertain, {latest.sent} sent"
     return lines | ({"answer": summary["answer"]} if summary else {})

@@ -1,7 +1,9 @@
 """Predictions, streamed from sites to a CSV or extended XYZ file."""
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +18,68 @@ from alxas.structures.read import OnBadFrame, refuse
 from alxas.structures.sites import Site, by_structure, in_batches
 from alxas.structures.xyz import format_atoms, format_frame, format_numbers
 
+_MOST_NAMED = 8
 _CSV_COLUMNS = b"energy_eV,mu,sigma\n"
 
 
 def predict_batches(
-    model: Model[Any], sites: Iterable[Site], on_refused: OnBadFrame = refuse
+    model: Model[Any],
+    sites: Iterable[Site],
+    on_refused: OnBadFrame = refuse,
+    *,
+    per_site: bool = False,
+    keep_uncertain: bool = False,
 ) -> Iterator[tuple[list[Site], Prediction]]:
-    """Batches of whole structures with their prediction, in order and bounded memory. Takes sites from our readers."""
+    """Batches of structures with their prediction, in order and bounded memory. Takes sites from our readers.
+
+    A site of which σ says that the model knows nothing is refused, unless `keep_uncertain`. Its structure goes with
+    it, since the other sites' average would mislead, unless `per_site` says that none will be taken.
+    """
     for batch in in_batches(sites, 16 * model.sites_at_once):
         accepted = []
         for group in by_structure(batch):
             if reason := next(filter(None, map(model.refusal, group)), None):
-                on_refused(f"{group[0].atoms.info.get('origin', group[0].name)}: {reason}")
+                on_refused(f"{_origin(group[0])}: {reason}")
             else:
                 accepted += group
+        if not accepted:
+            continue
+        prediction = model.predict(accepted, checked=True)
+        if not keep_uncertain and not prediction.is_informative.all():
+            kept = _worth_keeping(accepted, prediction, on_refused, per_site)
+            accepted, prediction = list(compress(accepted, kept)), prediction[kept]
         if accepted:
-            yield accepted, model.predict(accepted, checked=True)
+            yield accepted, prediction
+
+
+def _worth_keeping(sites: list[Site], prediction: Prediction, on_refused: OnBadFrame, per_site: bool) -> np.ndarray:
+    """A mask over the sites. `on_refused` is told of the others, once for each structure."""
+    kept = prediction.is_informative
+    end = 0
+    for group in by_structure(sites):
+        rows = slice(end, end := end + len(group))
+        if not kept[rows].all():
+            on_refused(_why_unknown(group, prediction[rows]))
+            kept[rows] &= per_site
+    return kept
+
+
+def _why_unknown(sites: list[Site], prediction: Prediction) -> str:
+    rows = np.flatnonzero(~prediction.is_informative)
+    atoms = ", ".join(str(sites[row].index) for row in rows[:_MOST_NAMED]) + ", …" * (len(rows) > _MOST_NAMED)
+    worst = rows[prediction.uncertainty[rows].argmax()]
+    origin = _origin(sites[0])
+    source = origin.rpartition(", frame ")[0] or "FILE"
+    return (
+        f"{origin}: the model knows nothing of atom{'s' * (len(rows) > 1)} {atoms}: σ is "
+        f"{prediction.uncertainty[worst]:.2g}, and the spectrum's features only {prediction.feature_size[worst]:.2g}. "
+        f"To compute it: alxas campaign run screening --set {shlex.quote(f'screening.structures={source}')} "
+        f"--set absorber={sites[0].absorber}"
+    )
+
+
+def _origin(site: Site) -> str:
+    return str(site.atoms.info.get("origin", site.name))
 
 
 class PredictionWriter:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-import torch
 
 from alxas.dataset.labels import Label
 from alxas.progress import Progress
@@ -48,6 +47,20 @@ class Prediction:
         """(S,) each site's mean σ (eq. 12): what thresholds are compared with."""
         return np.asarray(self.sigma.mean(axis=1))
 
+    @property
+    def feature_size(self) -> np.ndarray:
+        """(S,) the mean error of the best flat line through each spectrum, in the units of μ.
+
+        A spectrum that is nearly flat itself counts as having features of a tenth of its level, as a weak XANES has.
+        """
+        flat_line = np.median(self.mu, axis=1, keepdims=True)
+        return np.asarray(np.maximum(np.abs(self.mu - flat_line).mean(axis=1), np.abs(flat_line[:, 0]) / 10))
+
+    @property
+    def is_informative(self) -> np.ndarray:
+        """(S,) false where the error bar is wider than all the spectrum's features, its edge included, or is NaN."""
+        return np.asarray(self.uncertainty <= self.feature_size)
+
     def average(self) -> tuple[np.ndarray, np.ndarray]:
         """μ and σ of the mean over the sites (eqs. 15 and 16), allowing for sites that err together."""
         whole = self.averages([len(self.mu)])
@@ -81,6 +94,8 @@ def _mean_over_sites(mu: np.ndarray, sigma: np.ndarray, correlation: float | Non
         own = np.square(sigma).sum(axis=1)
     else:
         # Sites whose spectra agree within their error bars are alike, by symmetry or nearly, and err alike.
+        import torch  # only here, so that reading a run's history need not load it
+
         spectra = torch.from_numpy(mu)
         sizes = sigma.sum(axis=2, keepdims=True)
         apart = torch.cdist(spectra, spectra, p=1).numpy() / (sizes + sizes.mT + 1e-12)

@@ -30,11 +30,14 @@ def variations(
 def lessons(
     teacher: Model[Any], sites: Iterable[Site], on_refused: OnBadFrame = refuse, progress: Progress = SILENT
 ) -> Iterator[Label]:
-    """The teacher's spectra, dressed as labels for the student. They live in memory only, never in a store."""
+    """The teacher's spectra, dressed as labels for the student. They live in memory only, never in a store.
+
+    A site that the teacher knows nothing of teaches nothing, and is left out.
+    """
     with progress.bar("teacher") as advance:
-        for batch, prediction in predict_batches(teacher, sites, on_refused):
-            for site, mu in zip(batch, prediction.mu, strict=True):
-                if np.isfinite(mu).all():
+        for batch, prediction in predict_batches(teacher, sites, on_refused, keep_uncertain=True):
+            for site, mu, is_informative in zip(batch, prediction.mu, prediction.is_informative, strict=True):
+                if is_informative:
                     yield Label(site, teacher.domain.theory, teacher.energy, mu, runs=0)
             advance(len(batch))
 
