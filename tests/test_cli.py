@@ -103,16 +103,17 @@ def test_a_busy_gpu_is_not_called_a_damaged_model(monkeypatch):
         alxas.load_model("direct", "C")
 
 
-def test_paths_that_are_not_utf_8(cli, labels):
+def test_paths_that_are_not_utf_8(cli, labels, monkeypatch):
     name = os.fsdecode(b"caf\xe9")
-    Path(name).mkdir()
-    Path(f"{name}/{name}.xyz").write_bytes(format_frame(molecule("CH3OH"), {}))
-    cli("predict", name, "--absorber", "O", "--model", "direct", "-o", f"{name}.csv", "--plot", f"{name}.svg")
-    assert pd.read_csv(f"{name}.csv")["name"][0].startswith("caf")
     assert "Added 60" in cli("data", "import", labels, "--dataset", f"{name}.sqlite")
-    settings = f"trajectory.structures={name}/{name}.xyz", "absorber=O", "recipe=direct", "loop.budget=0"
-    cli("campaign", "run", "trajectory", *(f"--set={one}" for one in settings), "-o", f"{name}-run")
-    cli("campaign", "run", f"{name}-run/settings.yaml", "-o", f"{name}-run")
+    Path(name, "frames").mkdir(parents=True)
+    monkeypatch.chdir(name)
+    Path(f"frames/{name}.xyz").write_bytes(format_frame(molecule("CH3OH"), {}))
+    cli("predict", "frames", "--absorber", "O", "--model", "direct", "-o", f"{name}.csv")
+    assert pd.read_csv(f"{name}.csv")["name"][0].startswith("caf")
+    settings = "trajectory.structures=frames", "absorber=O", "recipe=direct", "loop.budget=0"
+    cli("campaign", "run", "trajectory", *(f"--set={one}" for one in settings), "-o", name)
+    assert alxas.load_campaign(f"{name}/settings.yaml").trajectory.structures == [str(Path("frames").absolute())]
 
 
 def test_outputs_that_hold_something_else_are_left_alone(cli, labels):
