@@ -1,6 +1,8 @@
 """The command line: one thin module per verb. Each imports what it needs only when it runs."""
 
+import atexit
 import errno
+import gc
 import io
 import signal
 import sys
@@ -38,6 +40,9 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as orderly as Ctrl-C
+    # Searching PyTorch's objects for garbage, as they are imported and again at the exit, costs tenths of a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: a file's name may be in any encoding
     try:

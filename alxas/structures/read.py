@@ -2,7 +2,6 @@
 
 import gzip
 import lzma
-import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TextIO
 from ase import Atoms
 
 from alxas.errors import AlxasError
-from alxas.files import suffix_of
+from alxas.files import printable, suffix_of
 from alxas.structures.checks import fault_in
 from alxas.structures.other_formats import from_smiles, read_gro, read_sdf, read_smiles, read_with_ase
 from alxas.structures.sites import Site, element, geometry_key, sites_of
@@ -39,8 +38,8 @@ def read_structures(*sources: Source, as_is: bool = False, on_bad: OnBadFrame = 
     `on_bad` is told of each frame that cannot be used, by index. If it returns, reading goes on.
     """
     for source in _expanded(sources):
-        place = _printable(str(source))
-        stem = _printable(_stem(source))
+        place = printable(str(source))
+        stem = printable(_stem(source))
         index = -1
         for index, frame in enumerate(_frames(source)):
             origin = f"{place}, frame {index}"
@@ -73,11 +72,6 @@ def _default_name(frame: Atoms, stem: str, index: int) -> str:
     return f"{stem}_{index}" if index else stem
 
 
-def _printable(name: str) -> str:
-    r"""A file's name that can be stored and written: a byte that is not UTF-8 becomes the likes of \xe9."""
-    return os.fsencode(name).decode("utf-8", "backslashreplace")
-
-
 def _stem(source: Source) -> str:
     return source.removeprefix(SMILES_PREFIX) if isinstance(source, str) else Path(source.name.removesuffix(".gz")).stem
 
@@ -90,7 +84,7 @@ def _expanded(sources: Iterable[Source]) -> list[Source]:
         if str(source).startswith(SMILES_PREFIX):
             found.append(str(source))
         elif not path.exists():
-            raise AlxasError(f"{_printable(str(source))}: no such file. A SMILES is written as smiles:CCO.")
+            raise AlxasError(f"{printable(str(source))}: no such file. A SMILES is written as smiles:CCO.")
         elif not path.is_dir():
             found.append(path)
         elif files := sorted(file for file in path.iterdir() if suffix_of(file) in _SUFFIXES):
@@ -102,7 +96,7 @@ def _expanded(sources: Iterable[Source]) -> list[Source]:
 
 def _frames(source: Source) -> Iterator[Frame]:
     if isinstance(source, str):
-        yield from_smiles(_printable(source.removeprefix(SMILES_PREFIX)))
+        yield from_smiles(printable(source.removeprefix(SMILES_PREFIX)))
         return
     try:
         kind = _KINDS.get(suffix_of(source)) or _kind_by_ase(source)

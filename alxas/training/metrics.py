@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from ase.data import atomic_numbers
-from scipy.stats import spearmanr
 
 from alxas.dataset.labels import Label, spectra_on
 from alxas.errors import AlxasError
@@ -77,6 +76,8 @@ def _peaks(energy: np.ndarray, mu: np.ndarray) -> np.ndarray:
 
 
 def _rank_correlation(c: Comparison) -> float:
+    from scipy.stats import spearmanr  # which takes half a second to import
+
     varied = len(c.truth) > 2 and np.ptp(c.prediction.uncertainty) > 0 and np.ptp(c.errors) > 0
     return float(spearmanr(c.prediction.uncertainty, c.errors).statistic) if varied else np.nan
 
