@@ -9,6 +9,12 @@ HARTREE = 27.21138602  # eV
 BOHR = 0.52917721  # Å
 
 
+def contour(mesh: np.ndarray, points: int, fermi: int) -> np.ndarray:
+    """The energies that the spectrum depends on, in order: up the leg from the Fermi level, then along the mesh."""
+    leg = points + np.flatnonzero(mesh[points:].imag < mesh[0].imag)
+    return np.concatenate([leg, np.arange(fermi, points)])
+
+
 def cutoff_matrix(mesh: np.ndarray, points: int, fermi: int) -> np.ndarray:
     """W (points, E) such that μ = Im(W F), for F on `mesh`, whose first `points` energies lie at height Γ.
 
@@ -17,8 +23,7 @@ def cutoff_matrix(mesh: np.ndarray, points: int, fermi: int) -> np.ndarray:
     arctangent, the rest vanishes at the Lorentzian's pole, and is integrated exactly between mesh points.
     """
     omega, gamma = mesh[:points].real[:, None], mesh[0].imag
-    leg = points + np.flatnonzero(mesh[points:].imag < gamma)
-    path = np.concatenate([leg, np.arange(fermi, points)])
+    path = contour(mesh, points, fermi)
     start, end = mesh[path[:-1]], mesh[path[1:]]
     weights = np.zeros((points, len(mesh)), complex)
     for sign in (1, -1):

@@ -130,7 +130,7 @@ def _coupling(row_l: int, column_l: int, device: torch.device) -> tuple[Tensor, 
     top = row_l + column_l
     integrals = gaunt(max(row_l, column_l))[: (row_l + 1) ** 2, : (column_l + 1) ** 2, : (top + 1) ** 2]
     members = torch.arange(top + 1)[:, None] == torch.tensor(degrees(top))
-    return (4 * pi * integrals.flatten(0, 1).T).to(device), members.float().to(device)
+    return (4 * pi * torch.tensor(integrals).float().flatten(0, 1).T).to(device), members.float().to(device)
 
 
 @cache
