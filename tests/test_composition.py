@@ -54,6 +54,14 @@ def test_a_wide_box_changes_neither_the_template_nor_the_input():
     assert feff_input(in_box, MOLECULE) == feff_input(alone, MOLECULE)
 
 
+def test_a_liquid_and_a_droplet_get_templates_that_they_can_afford():
+    liquid = boxed(molecule("H2O"), 3.1).repeat(7)
+    droplet = Atoms(liquid, pbc=False)
+    centre = 3 * (7**3 // 2)
+    assert Template.suited_to(alxas.Site(liquid, centre)) == CRYSTAL
+    assert Template.suited_to(alxas.Site(droplet, centre)) == Template.load("complex")
+
+
 def test_the_formula_holds_as_a_box_shrinks():
     for side in np.arange(9, 3.5, -0.25):
         found = formula(boxed(molecule("H2CO"), side), MOLECULE)

@@ -10,8 +10,12 @@ from alxas.errors import AlxasError
 from alxas.files import bundled
 from alxas.oracle.cards import WHOLE_CHARGE, fault_in_cards, name_of_card, split_cards
 from alxas.settings import suggest
+from alxas.structures.clusters import cluster_around
 from alxas.structures.composition import Radii, is_condensed
 from alxas.structures.sites import Site
+
+CROWD = 150
+"""Atoms within `molecule`'s FMS radius, as in a protein or a droplet, beyond which its cost nears the time limit."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,13 @@ class Template:
 
     @classmethod
     def suited_to(cls, site: Site, edge: str | None = None) -> "Template":
-        """`crystal` in a solid or a liquid, `complex` for an absorber beyond argon, and otherwise `molecule`."""
-        heavy = atomic_numbers[site.absorber] > atomic_numbers["Ar"]
-        return cls.load("crystal" if is_condensed(site) else "complex" if heavy else "molecule", edge)
+        """`crystal` in a solid or a liquid; `complex` for an absorber beyond argon or in a crowd; else `molecule`."""
+        if is_condensed(site):
+            return cls.load("crystal", edge)
+        molecule = cls.load("molecule", edge)
+        is_heavy = atomic_numbers[site.absorber] > atomic_numbers["Ar"]
+        is_crowded = len(cluster_around(site, molecule.radii.fms).numbers) > CROWD
+        return cls.load("complex", edge) if is_heavy or is_crowded else molecule
 
     def values(self, card: str) -> list[str] | None:
         return next((line.split()[1:] for line in self.cards if name_of_card(line) == name_of_card(card)), None)

@@ -12,13 +12,12 @@ from functools import lru_cache
 import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
-from ase.neighborlist import neighbor_list
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from alxas.structures.clusters import Cluster, cluster_around
+from alxas.structures.neighbours import Pairs, pairs_within
 from alxas.structures.sites import Site, is_periodic
 
 MOST_ATOMS = 1000
@@ -28,6 +27,8 @@ CONTACT_GAP = 2.5
 """Å beyond the sum of two covalent radii: the van der Waals contacts of solids and liquids are within it."""
 MOLECULE_RADIUS = 12.0
 """Å within which the absorber's molecule counts in full. It holds any molecule of nine heavy atoms."""
+FADING_START = 0.7
+"""Of the radius within which elements get potentials: from there on another molecule counts less and less."""
 SHELL_WIDTH = 2e-3
 """Å by which rounded coordinates spread one shell's distances."""
 DILUTE = 0.01
@@ -59,6 +60,11 @@ class Radii:
     def reach(self) -> float:
         """Of the atoms that scatter. FEFF screens the core hole in a cluster of 4 Å."""
         return max(self.fms, self.paths, 4.0)
+
+    @property
+    def potential_reach(self) -> float:
+        """Within which an element of a molecule gets a potential."""
+        return min(self.reach, self.scf) if self.one_scf_cluster else self.reach
 
     @property
     def margin(self) -> float:
@@ -93,10 +99,8 @@ def composition_of(site: Site, radii: Radii) -> Composition:
     # A potential with no atom in the cluster in which FEFF solves for it is fatal.
     if radii.one_scf_cluster:
         scf = _between_shells(_holding_model_atoms(cluster, radii.scf, reach, condensed), cluster.distances[None])
-        potential_radius = min(reach, radii.scf)
         others = _nearest_of_each_element(cluster, min(reach, scf))
     else:
-        potential_radius = reach
         others = _crystal_model_atoms(cluster, radii, reach) if condensed else _nearest_of_each_element(cluster, reach)
         if (farthest := cluster.distances[others].max(initial=0.0)) > reach:
             centres = cluster.vectors[[0, *others]]
@@ -114,7 +118,7 @@ def composition_of(site: Site, radii: Radii) -> Composition:
     if condensed:
         shares = _stoichiometry(site, elements)
     else:
-        shares = np.bincount(potentials, _weights(cluster, potential_radius)[rows], len(elements))
+        shares = np.bincount(potentials, _weights(cluster, radii.potential_reach)[rows], len(elements))
         shares = np.maximum(shares, LEAST_SHARE)
     moved = Radii(scf, fms, radii.one_scf_cluster, radii.paths)
     return Composition(_part(cluster, rows), potentials, elements, shares, moved)
@@ -150,6 +154,7 @@ def _holding_model_atoms(cluster: Cluster, scf: float, reach: float, condensed: 
 def _crystal_model_atoms(cluster: Cluster, radii: Radii, reach: float) -> np.ndarray:
     """Every element has one. The absorber stands for its own where no other such atom scatters or is in an SCF."""
     rows = _nearest_of_each_element(cluster, np.inf)
+    rows = rows[rows < MOST_ATOMS]
     is_twin = cluster.numbers == cluster.numbers[0]
     is_twin[0] = False
     foreign = rows[~is_twin[rows]]
@@ -179,7 +184,7 @@ def _weights(cluster: Cluster, potential_radius: float) -> np.ndarray:
     _, firsts = np.unique(molecules * len(covalent_radii) + cluster.numbers, return_index=True)
     remoteness = np.zeros(molecules.max() + 1)
     np.maximum.at(remoteness, molecules[firsts], distances[firsts])
-    by_molecule = _fading(remoteness, 0.7 * potential_radius, potential_radius)
+    by_molecule = _fading(remoteness, FADING_START * potential_radius, potential_radius)
     by_molecule[molecules[0]] = 1.0
     return np.asarray(by_molecule[molecules] * _fading(distances, MOLECULE_RADIUS, MOLECULE_RADIUS + 1))
 
@@ -191,11 +196,15 @@ def _fading(distances: np.ndarray, start: float, end: float) -> np.ndarray:
 
 def _molecules(cluster: Cluster) -> np.ndarray:
     """(N,) a number for each atom that the atoms bonded to it share."""
-    radii = covalent_radii[cluster.numbers]
-    first, second = KDTree(cluster.vectors).query_pairs(2 * radii.max() + BOND_GAP, output_type="ndarray").T
-    lengths = np.linalg.norm(cluster.vectors[first] - cluster.vectors[second], axis=1)
-    bonded = lengths <= radii[first] + radii[second] + BOND_GAP
-    return _components(len(radii), first[bonded], second[bonded])
+    bonds = _pairs_within_gap(Atoms(cluster.numbers, cluster.vectors), BOND_GAP)
+    return _components(len(cluster.numbers), bonds.first, bonds.second)
+
+
+def _pairs_within_gap(atoms: Atoms, gap: float) -> Pairs:
+    """The pairs that are at most `gap` Å further apart than the sum of their covalent radii."""
+    radii = covalent_radii[atoms.numbers]
+    pairs = pairs_within(atoms, 2 * radii.max() + gap)
+    return pairs[np.linalg.norm(pairs.vectors, axis=1) <= radii[pairs.first] + radii[pairs.second] + gap]
 
 
 def _bodies(atoms: Atoms) -> tuple[np.ndarray, np.ndarray]:
@@ -213,10 +222,11 @@ def _bodies_of(numbers: bytes, positions: bytes, cell: bytes, pbc: bytes) -> tup
         pbc=np.frombuffer(pbc, bool),
     )
     count = len(atoms)
-    first, second, images = neighbor_list("ijS", atoms, covalent_radii[atoms.numbers] + CONTACT_GAP / 2)
+    contacts = _pairs_within_gap(atoms, CONTACT_GAP)
+    first, second = contacts.first, contacts.second
     # In a cell doubled along an axis, an atom is joined to its copy only if its body runs on along that axis.
     is_endless = np.zeros(count, bool)
-    for crosses in images.T % 2:
+    for crosses in contacts.images.T % 2:
         starts = np.concatenate([first, first + count])
         ends = np.concatenate([second + count * crosses, second + count * (1 - crosses)])
         doubled = _components(2 * count, starts, ends)
