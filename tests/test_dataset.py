@@ -56,6 +56,15 @@ def test_export_and_import_lose_nothing(cli, library):
         )
 
 
+def test_an_export_whose_curves_have_changed_is_refused(tmp_path, library):
+    alxas.write_labels(library[:1], path := tmp_path / "a.extxyz")
+    text = path.read_text()
+    place = text.index("xanes_curves=") + 1000
+    path.write_text(text[:place] + "AAAAAAAA" + text[place + 8 :])
+    with pytest.raises(alxas.AlxasError, match="curves are damaged"):
+        alxas.read_labels(path)
+
+
 def test_packing_curves_again_changes_nothing(library):
     old = library[0].curves
     packed = old.pack(exafs=library[1].curves)

@@ -1,3 +1,8 @@
+import itertools
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -180,3 +185,63 @@ def test_a_surrogate_may_say_how_many_labels_it_needs(tmp_path, needs, first_fit
         surrogate.can_fit = lambda labels: len(labels) >= needs
     run(tmp_path, StandIn(), surrogate, waters(20), batch=1, budget=7, overlap=False)
     assert sizes == list(range(first_fit, 8))
+
+
+class Sleeping:
+    """Two workers, each of whose jobs takes a twentieth of a second."""
+
+    theory, capacity, seconds = StandIn.theory, 2, 0.05
+
+    def __init__(self):
+        self.threads = ThreadPoolExecutor(self.capacity)
+
+    def submit(self, site):
+        return self.threads.submit(self.compute, replace(stand_in_label(site), seconds=self.seconds))
+
+    def compute(self, label):
+        time.sleep(self.seconds)
+        return label
+
+
+class Slow:
+    """Sure after eight labels, and as slow to score and to train as a job is. Each label halves its error."""
+
+    learned = ()
+
+    def refusal(self, site):
+        return None
+
+    def fit(self, labels, *_):
+        time.sleep(Sleeping.seconds)
+        self.learned = [label.site.key for label in labels]
+
+    def predict(self, sites):
+        time.sleep(Sleeping.seconds * (len(sites) > 1))
+        mu = np.array([stand_in_label(site).mu for site in sites]) + 0.5 ** len(self.learned)
+        return alxas.Prediction(GRID, mu, np.full_like(mu, 1 if len(self.learned) < 8 else 0.015))
+
+
+def test_the_closing_audit_runs_during_the_last_retraining_and_judges_the_last_model(tmp_path):
+    submitted, has_trained = [], threading.Event()
+
+    class Late(Sleeping):
+        """The first batch's last two jobs outlast the first training, however slow this machine is."""
+
+        started = itertools.count()
+
+        def compute(self, label):
+            assert next(self.started) < 14 or has_trained.wait(60)
+            return super().compute(label)
+
+    class Watched(Slow):
+        def fit(self, *arguments):
+            submitted.append(len(json.loads((tmp_path / "loop.json").read_text())["choices"]))
+            has_trained.set()
+            super().fit(*arguments)
+
+    loop = run(tmp_path, Late(), Watched(), waters(40), batch=16)
+    audits = loop.history.audits[-4:]
+    assert loop.history.stop == "trusted"
+    assert submitted[-1] == len(loop.labels) == len(loop.surrogate.learned) + 4
+    assert not {alxas.Site.from_json(audit.site).key for audit in audits} & set(loop.surrogate.learned)
+    assert [audit.error for audit in audits] == pytest.approx([0.5 ** len(loop.surrogate.learned)] * 4, abs=1e-6)

@@ -1,12 +1,20 @@
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from alxas.cli import options
 from alxas.errors import AlxasError
 
+if TYPE_CHECKING:
+    from alxas.dataset.labels import Result
+    from alxas.dataset.store import Store
+
+_LABELS_AT_ONCE = 1000
 app = options.group("Import, export, describe and audit labels.")
 
 
@@ -18,29 +26,34 @@ def import_(
     dataset: options.Store,
 ) -> None:
     """Add labels that were made elsewhere to a store."""
-    from alxas.dataset.exchange import stream_labels, writable_store
-    from alxas.dataset.xanesnet import read_paired_folders
-    from alxas.oracle.run_folders import read_run_folders
+    from alxas.dataset.exchange import writable_store
     from alxas.progress import Progress
 
     with Progress.on_terminal() as progress, progress.bar("labels") as advance:
         skips, read, added = options.Skips(progress), 0, 0
-        results = chain.from_iterable(
-            chain(read_run_folders(source, skips), read_paired_folders(source, skips))
-            if source.is_dir()
-            else stream_labels(source, skips)
-            for source in sources
-        )
-        if batch := list(islice(results, 1000)):
-            with writable_store(dataset) as store:
-                while batch:
-                    read = read + len(batch)
-                    added = added + store.add(batch, imported=True)
-                    advance(len(batch))
-                    batch = list(islice(results, 1000))
-        skips.close(read > 0)
-    print(f"Added {added:,} labels to {dataset}, of {read:,} results read.")
-    info(dataset)
+        results = chain.from_iterable(_results_in(source, skips) for source in sources)
+        if not (batch := list(islice(results, _LABELS_AT_ONCE))):
+            skips.close(anything_left=False)
+        with writable_store(dataset) as store:
+            while batch:
+                read += len(batch)
+                added += store.add(batch, imported=True)
+                advance(len(batch))
+                batch = list(islice(results, _LABELS_AT_ONCE))
+            description = _description(store)
+        skips.close(anything_left=True)
+    print(f"Added {added:,} labels to {dataset}, of {read:,} results read.\n{description}")
+
+
+def _results_in(source: Path, skips: options.Skips) -> "Iterable[Result]":
+    if not source.is_dir():
+        from alxas.dataset.exchange import stream_labels
+
+        return stream_labels(source, skips)
+    from alxas.dataset.xanesnet import read_paired_folders
+    from alxas.oracle.run_folders import read_run_folders
+
+    return chain(read_run_folders(source, skips), read_paired_folders(source, skips))
 
 
 @app.command()
@@ -59,27 +72,33 @@ def info(
 ) -> None:
     """Count a dataset's labels and failures, by theory and absorber."""
     import json
-    from collections import Counter
 
     from alxas.dataset.exchange import as_store
 
     with as_store(store) as opened:
-        contents = opened.contents()
-        failures = Counter(failure.reason for failure in opened.failures())
-    if as_json:
-        return print(json.dumps({"contents": contents, "failures": failures}, indent=1))
-    for theory in dict.fromkeys(row["theory"] for row in contents):
-        rows = [row for row in contents if row["theory"] == theory]
-        print(f"theory {theory}\n  engine: {rows[0]['engine']}\n  recipe: {rows[0]['recipe']}")
-        for row in rows:
-            print(
-                f"  {row['absorber']}: {row['labels']:,} labels ({row['with_phase_shifts']:,} with phase shifts) "
-                f"and {row['failures']:,} failures, of {row['molecules']:,} molecules"
-            )
-    for reason, count in failures.most_common(10):
-        print(f"{count:,} failed: {reason}")
-    if not contents:
-        print("The dataset is empty.")
+        if as_json:
+            print(json.dumps({"contents": opened.contents(), "failures": _reasons(opened)}, indent=1))
+        else:
+            print(_description(opened))
+
+
+def _reasons(store: "Store") -> Counter[str]:
+    return Counter(failure.reason for failure in store.failures())
+
+
+def _description(store: "Store") -> str:
+    by_theory = itemgetter("theory")
+    lines = []
+    for theory, group in groupby(sorted(store.contents(), key=by_theory), by_theory):
+        rows = list(group)
+        lines += [f"theory {theory}", f"  engine: {rows[0]['engine']}", f"  recipe: {rows[0]['recipe']}"]
+        lines += [
+            f"  {row['absorber']}: {row['labels']:,} labels ({row['with_phase_shifts']:,} with phase shifts) "
+            f"and {row['failures']:,} failures, of {row['molecules']:,} molecules"
+            for row in rows
+        ]
+    lines += [f"{count:,} failed: {reason}" for reason, count in _reasons(store).most_common(10)]
+    return "\n".join(lines) or "The dataset is empty."
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Labelled extended XYZ: one frame per absorbing site, with its spectrum on the comment line."""
 
 import base64
+import binascii
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -104,10 +105,18 @@ def _label(atoms: Atoms) -> Label:
     if fault := spectrum_fault(energy, mu) or kev_fault(atoms.numbers[atoms.info["absorber_index"]], energy[-1]):
         raise ValueError(f"its spectrum is unusable: {fault}")
     theory = Theory(spectrum.get("xanes_recipe", UNSTATED.recipe), spectrum.get("xanes_engine", UNSTATED.engine))
-    packed = base64.b64decode(spectrum["xanes_curves"]) if "xanes_curves" in spectrum else None
-    if packed:
-        Curves.unpack(packed)
+    packed = _curves(spectrum["xanes_curves"], spectrum.get("xanes_crc")) if spectrum.get("xanes_curves") else None
     return Label(Site(atoms, atoms.info.pop("absorber_index")), theory, energy, mu, packed, runs=0)
+
+
+def _curves(text: str, crc: str | None) -> bytes:
+    """Without our own checksum, only unpacking them shows that they are whole, which takes fifty times as long."""
+    packed = binascii.a2b_base64(text)
+    if crc is None:
+        Curves.unpack(packed)
+    elif zlib.crc32(packed) != int(crc):
+        raise ValueError("its xanes_curves are damaged")
+    return packed
 
 
 def kev_fault(number: int, last_energy: float) -> str | None:
@@ -132,6 +141,7 @@ def write_labels(labels: Iterable[Label], path: str | Path) -> int:
             }  # fmt: skip
             if label.packed_curves:
                 info["xanes_curves"] = base64.b64encode(label.packed_curves)
+                info["xanes_crc"] = zlib.crc32(label.packed_curves)
             file.write(format_frame(site.atoms, info))
             count += 1
     return count

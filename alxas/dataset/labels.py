@@ -98,6 +98,6 @@ def spectrum_fault(energy: np.ndarray, mu: np.ndarray) -> str | None:
         return f"it has {len(energy)} energies and {len(mu)} intensities"
     if not (np.isfinite(energy).all() and np.isfinite(mu).all()):
         return "it holds NaN"
-    if (np.diff(energy) <= 0).any():
+    if (energy[1:] <= energy[:-1]).any():
         return "its energies do not rise"
     return None

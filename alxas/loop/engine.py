@@ -92,6 +92,7 @@ class Loop:
             stop = None
             while stop is None:
                 stop = self._round()
+            self._orders.unseal()
             self._orders.collect_all()
             if not history.was_audited:  # else the model stays the one that was audited
                 self._retrain()
@@ -122,8 +123,8 @@ class Loop:
         """Scores the candidates and sends a batch of them. Returns why the loop stops, if it does."""
         history = self.history
         limit = self._limit()
-        # After a closing audit, only a look at the candidates tells whether a limit is what stops the run.
-        if limit and not history.was_audited:
+        # With a closing audit sent, only a look at the candidates tells whether a limit is what stops the run.
+        if limit and not (history.was_audited or self._orders.sealed):
             return limit
 
         start = time.perf_counter()
@@ -141,6 +142,7 @@ class Loop:
         self._record(scored, sent)
         if self._limit() is None:
             self._labeller.wait(until=self._overlap(time.perf_counter() - start))
+            self._orders.collect_until(self._learner.can_fit)
             self._retrain()
         return None
 
@@ -174,20 +176,30 @@ class Loop:
         self.progress.note(f"Round {number}: {uncertain} of {proposed} sites uncertain, {sent} sent.")
 
     def _close(self, trusted: list[Scored], rng: np.random.Generator) -> Stop | None:
-        """Nothing is uncertain. That stands once all labels are learned and an audit has not widened σ."""
-        history = self.history
+        """Nothing is uncertain. That stands once all labels are learned and an audit has not widened σ.
+
+        The audit is sent at once, to keep the workers busy through the last retraining. Its answers stay sealed, and
+        are compared with what the last model predicts.
+        """
+        history, orders = self.history, self._orders
         if history.was_audited:
             return "trusted"
+        count = min(_CLOSING_AUDITS - len(orders.sealed), self._budget_left) if self.settings.audit else 0
+        if sent := self._send([], self._unasked(trusted, count, rng), sealed=True):
+            self.progress.note(f"Nothing is uncertain. Checking {sent} trusted sites, drawn at random.")
         scale_before = history.sigma_scale
-        self._orders.collect_all()
+        orders.collect_all()
         if self._retrain():
             return None
 
+        for choice, site in orders.sealed:
+            if self.surrogate.refusal(site) is None:
+                prediction = self.surrogate.predict([site])
+                choice.foresee(float(prediction.uncertainty[0]) * history.sigma_scale, prediction)
         history.audited_at = len(history.rounds)
-        count = min(_CLOSING_AUDITS, self._budget_left) if self.settings.audit else 0
-        if sent := self._send([], self._unasked(trusted, count, rng)):
-            self.progress.note(f"Nothing is uncertain. Checking {sent} trusted sites, drawn at random.")
-        self._orders.collect_all()
+        self._save()
+        orders.unseal()
+        orders.collect_all()
         widest = max((scored.sigma for scored in trusted), default=0.0)
         widening = history.sigma_scale / scale_before
         return None if widest * widening > self.settings.threshold else "trusted"
@@ -195,7 +207,7 @@ class Loop:
     def _overlap(self, scoring_seconds: float) -> int:
         """How many jobs to leave running: enough to keep the workers busy until the next batch is chosen."""
         labeller = self._labeller
-        if not self.settings.overlap or not self._learner.can_fit(self.labels):
+        if not self.settings.overlap:
             return 0
         labeller.wait(until=max(0, len(labeller.in_flight) - 1))
         job_seconds = labeller.tally.seconds / max(1, labeller.tally.runs)
@@ -203,7 +215,10 @@ class Loop:
             return 0
         thinking_seconds = scoring_seconds + (self._learner.seconds or scoring_seconds)
         jobs_meanwhile = self.oracle.capacity * (1 + thinking_seconds / job_seconds)
-        return min(math.ceil(jobs_meanwhile), self.settings.batch)
+        # A first model from too few labels would call everything uncertain, and cost a batch that was not needed.
+        is_first_fit = not self._learner.can_fit(self.labels)
+        most = self.settings.batch // 2 if is_first_fit else self.settings.batch
+        return min(math.ceil(jobs_meanwhile), most)
 
     def _unasked(self, scored: list[Scored], count: int, rng: np.random.Generator) -> list[Scored]:
         """Up to `count` different sites, at random, that the oracle has not been asked about."""
@@ -244,7 +259,7 @@ class Loop:
 
         return covariance
 
-    def _send(self, chosen: list[Scored], audits: list[Scored]) -> int:
+    def _send(self, chosen: list[Scored], audits: list[Scored], sealed: bool = False) -> int:
         """Writes the choices down, then sends them: after a kill, the same ones are sent again."""
         choices = []
         taken: set[str] = set()
@@ -258,7 +273,7 @@ class Loop:
             choices.append(choice)
         self.history.choices += choices
         self._save()
-        self._orders.send(choices)
+        self._orders.send(choices, sealed)
         return len(choices)
 
     def _retrain(self) -> bool:

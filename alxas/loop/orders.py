@@ -1,6 +1,6 @@
 """The oracle's side of a loop: the sites that it has sent, and the answers that have come back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from alxas.dataset.labels import Failure, Label
 from alxas.loop.history import Choice
@@ -15,19 +15,25 @@ class Orders:
         self.labels: list[Label] = []
         self._failures: list[Failure] = []
         self._waiting: list[tuple[Choice, Site]] = []
+        self.sealed: list[tuple[Choice, Site]] = []
+        """Sent, but with answers that are not collected until `unseal`, so that no model learns them before."""
 
     @property
     def pending(self) -> list[Site]:
         """The sites that were sent, and whose answers have not been collected."""
         return [site for _, site in self._waiting]
 
-    def send(self, choices: Sequence[Choice]) -> None:
+    def send(self, choices: Sequence[Choice], sealed: bool = False) -> None:
         """Starts the calculations that the store does not hold yet."""
         for choice in choices:
             site = Site.from_json(choice.site)
-            self._waiting.append((choice, site))
+            (self.sealed if sealed else self._waiting).append((choice, site))
             if not self.labeller.is_settled(site):
                 self.labeller.submit(equivalents_of(site))
+
+    def unseal(self) -> None:
+        self._waiting += self.sealed
+        self.sealed = []
 
     def collect(self) -> None:
         """Takes the answers that have arrived, and notes each in its choice."""
@@ -43,9 +49,20 @@ class Orders:
             else:
                 self._failures.append(result)
 
+    def collect_until(self, is_enough: Callable[[list[Label]], bool]) -> None:
+        """Waits for answers, one at a time, until the labels are enough or only sealed ones are missing."""
+        while True:
+            in_flight = len(self.labeller.in_flight)
+            self.collect()
+            if not self._waiting or is_enough(self.labels):
+                return
+            self.labeller.wait(until=in_flight - 1)
+
     def collect_all(self) -> None:
-        self.labeller.wait()
-        self.collect()
+        """Waits for every answer that is not sealed."""
+        if not self.sealed:
+            self.labeller.wait()
+        self.collect_until(lambda _: False)
 
     def refuse_a_broken_oracle(self) -> None:
         """No label at all, and failures that are not the structures' fault: then it is the set-up's."""
