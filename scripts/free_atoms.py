@@ -1,4 +1,4 @@
-"""Tabulates the free-atom densities from which FEFF starts, with FEFF's own atomic stage."""
+"""Tabulates the free-atom densities from which FEFF starts. They are the output of its own atomic stage: see NOTICE."""
 
 import re
 import tempfile

@@ -20,15 +20,14 @@ from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import RunFolder
 from alxas.models.model import Model
 from alxas.models.registry import recipe_named
-from alxas.models.scattering.model import MOST_SCATTERERS
+from alxas.models.scattering.scope import obstacle
 from alxas.models.storage import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
 from alxas.oracle.feff import Feff
 from alxas.oracle.labeller import Labeller
 from alxas.oracle.replay import Replay
 from alxas.progress import Progress
 from alxas.report.content import Report
-from alxas.structures.clusters import cluster_around
-from alxas.structures.sites import Site, is_periodic
+from alxas.structures.sites import Site
 
 
 @dataclass
@@ -52,19 +51,15 @@ def _content(label: Label) -> tuple[bytes, ...]:
 
 
 class Context:
-    """`like` is a typical site. It chooses the recipe, where the campaign does not."""
-
     folder: RunFolder
 
-    def __init__(self, campaign: Campaign, feff: Feff, like: Site, progress: Progress) -> None:
+    def __init__(self, campaign: Campaign, feff: Feff, progress: Progress) -> None:
         self.campaign = campaign
         self.feff = feff
         self.workers = feff.workers
         self.progress = progress
-        small = len(cluster_around(like, feff.template.radius("FMS")).numbers) <= MOST_SCATTERERS
-        solvable = small and feff.template.edge == "K" and not is_periodic(like.atoms)
         # Whether another FEFF leaves its phase shifts is not known before it has run.
-        solvable &= not campaign.feff.command and not feff.template.radius("RPATH") > 1.5
+        solvable = obstacle(feff.theory) is None and not campaign.feff.command
         self.recipe = campaign.recipe or ("scattering" if solvable else "ridge")
         self.known = self._starting_labels()
 

@@ -61,7 +61,7 @@ def run_campaign(
     experiment = _EXPERIMENTS[campaign.experiment](campaign, progress)
     workers = Workers(parsl or campaign.resources)
     feff = Feff(workers, campaign.feff, experiment.like)
-    context = Context(_with_its_first_recipe(campaign, Path(out)), feff, experiment.like, progress)
+    context = Context(_with_its_first_recipe(campaign, Path(out)), feff, progress)
     with RunFolder(out, campaign.fixed() | context.fixed() | experiment.fixed) as context.folder, workers:
         path = context.folder.path
         history = read_history(path)

@@ -1,6 +1,6 @@
 """From the members' raw spread to an error bar, fitted on molecules that the model was not trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -9,7 +9,8 @@ COVERAGE = 0.95
 """The share of points within 2σ."""
 UNMEASURED_CORRELATION = 0.3
 """Between sites of one molecule, where the labels have too few such pairs. Cautious."""
-_SITES_TO_TILT = 100
+_SITES_FOR_FACTOR = 100
+_EXPECTED_SITES = 2
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,14 @@ class Calibration:
     sitewide: float = 0.0
     relative: float = 0.0
     correlation: float | None = None
-    tilt: list[list[float]] | None = None
+    site_factor: list[list[float]] | None = None
     """The signs' means, scales and weights."""
 
     def sigma(self, mu: np.ndarray, spread: np.ndarray, hints: np.ndarray | None = None) -> np.ndarray:
         level = self.sitewide * spread.mean(axis=-1, keepdims=True)
         sigma = np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu))
-        if self.tilt:
-            means, scales, weights = np.array(self.tilt, np.float32)
+        if self.site_factor:
+            means, scales, weights = np.array(self.site_factor, np.float32)
             # A stored model uses only the signs that it was calibrated on.
             sigma *= _factor(((_signs(mu, hints)[:, : len(means)] - means) / scales).clip(-3, 3) @ weights)
         return np.asarray(sigma)
@@ -51,13 +52,23 @@ def calibrate(
         return float((np.log(sigma) + np.abs(error) / sigma).mean() + np.square(logs - start).sum() / len(mu))
 
     shape = np.exp(minimize(laplace_loss, start, method="L-BFGS-B").x)
-    sigma, tilt = Calibration(*shape).sigma(mu, spread), None
-    if len(mu) >= _SITES_TO_TILT:
-        tilt, left_out = _tilt(_signs(mu, hints), np.log(np.abs(error).mean(axis=1) / sigma.mean(axis=1) + 1e-9))
+    sigma, site_factor = Calibration(*shape).sigma(mu, spread), None
+    if len(mu) >= _SITES_FOR_FACTOR:
+        log_ratios = np.log(np.abs(error).mean(axis=1) / sigma.mean(axis=1) + 1e-9)
+        site_factor, left_out = _site_factor(_signs(mu, hints), log_ratios)
         sigma *= _factor(left_out)
     scores = error / sigma
     pointwise, sitewide, relative = shape * np.quantile(np.abs(scores), COVERAGE) / 2 * np.sqrt(1 + 4 / len(mu))
-    return Calibration(float(pointwise), float(sitewide), float(relative), correlation_within(scores, geometries), tilt)
+    correlation = correlation_within(scores, geometries)
+    return Calibration(float(pointwise), float(sitewide), float(relative), correlation, site_factor)
+
+
+def rescaled(expected: Calibration, truth: np.ndarray, mu: np.ndarray, spread: np.ndarray) -> Calibration:
+    """For a few sites, whose errors can tell the size of σ but not its shape. The `expected` counts as two more."""
+    scores = np.abs(truth - mu) / expected.sigma(mu, spread)
+    measured = np.quantile(scores, COVERAGE) / 2
+    scale = float(np.sqrt((_EXPECTED_SITES + len(mu) * measured**2) / (_EXPECTED_SITES + len(mu) - 1)))
+    return replace(expected, pointwise=scale * expected.pointwise, sitewide=scale * expected.sitewide)
 
 
 def _signs(mu: np.ndarray, hints: np.ndarray | None) -> np.ndarray:
@@ -71,7 +82,7 @@ def _factor(logs: np.ndarray) -> np.ndarray:
     return np.exp(logs.clip(-0.8, 1.2))[:, None]
 
 
-def _tilt(signs: np.ndarray, logs: np.ndarray) -> tuple[list[list[float]], np.ndarray]:
+def _site_factor(signs: np.ndarray, logs: np.ndarray) -> tuple[list[list[float]], np.ndarray]:
     """A ridge regression with the penalty that does best on left-out sites, and its left-out predictions."""
     means = signs.mean(axis=0)
     scales = signs.std(axis=0) + 1e-3

@@ -14,11 +14,11 @@ from alxas.errors import AlxasError
 from alxas.files import claim_folder, digest, replacing, write_text
 from alxas.models.calibration import Calibration
 from alxas.models.domain import Domain
+from alxas.models.migrations import FORMAT_VERSION, upgraded
 
 if TYPE_CHECKING:
     from alxas.models.model import Model
 
-FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
 
 
@@ -78,7 +78,7 @@ def read_checkpoint(
         weights = (folder / Path(description["weights"]).name).read_bytes()
         if digest([weights], 16) not in description["weights"]:
             raise ValueError("its weights do not match their digest")
-        tensors = safetensors.torch.load(weights)
+        description, tensors = upgraded(description, safetensors.torch.load(weights))
         kind = kind_of(description["recipe"])
         settings = kind.settings_type.checked(description["settings"], f"{kind.recipe} settings")
         model = kind(description["absorber"], settings, device)

@@ -24,6 +24,15 @@ class GaussianProcess(nn.Module):
         for name in ("inputs", "scores", "components"):
             self.register_buffer(name, torch.empty(0))
 
+    @classmethod
+    def restored(cls, tensors: dict[str, Tensor], prefix: str) -> "GaussianProcess":
+        """From its `state_dict` under that prefix."""
+        process = cls(len(tensors[prefix + "relevance"]))
+        for name, tensor in process.state_dict(keep_vars=True).items():
+            stored = tensors[prefix + name]
+            setattr(process, name, nn.Parameter(stored) if isinstance(tensor, nn.Parameter) else stored)
+        return process
+
     def fit(self, inputs: Tensor, targets: Tensor, steps: int, rate: float, rng: np.random.Generator) -> None:
         """Takes centred targets. `steps` of gradient ascent on the marginal likelihood tune the kernel."""
         left, sizes, right = torch.linalg.svd(targets.double(), full_matrices=False)
@@ -92,7 +101,7 @@ class GaussianProcess(nn.Module):
         return torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
 
     def _factor(self, inputs: Tensor) -> Tensor:
-        return torch.linalg.cholesky_ex(self._noisy_kernel(inputs)).L
+        return torch.linalg.cholesky(self._noisy_kernel(inputs))
 
     def _noisy_kernel(self, inputs: Tensor) -> Tensor:
         return self._kernel(inputs, inputs) + self._noise * torch.eye(len(inputs), device=inputs.device)

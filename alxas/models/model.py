@@ -17,6 +17,7 @@ from alxas.errors import AlxasError
 from alxas.models.calibration import Calibration, calibrate
 from alxas.models.checkpoint import holds_checkpoint_of, read_checkpoint, write_checkpoint
 from alxas.models.domain import Domain
+from alxas.models.held import FadingSite, HeldSite
 from alxas.models.protocol import FEWEST_GEOMETRIES, Prediction, enough_to_fit
 from alxas.models.threads import across_cores, shares
 from alxas.physics.batch import Batch, batch_of
@@ -24,11 +25,13 @@ from alxas.progress import SILENT, Progress
 from alxas.settings import Settings
 from alxas.spectra.grids import grid_for
 from alxas.structures.checks import fault_in
+from alxas.structures.clusters import cluster_around
 from alxas.structures.sites import Site, by_structure, element, geometry_key, is_periodic
 
 RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
 Dispatch = Callable[..., Future[Any]]
 MOST_CALIBRATED = 2000
+_HELD_MARGIN = 1.0  # Å by which a fit may bring far atoms nearer
 
 
 def each_result(
@@ -69,7 +72,7 @@ class Model(ABC, Generic[RecipeSettings]):
     """Whether a trained model can go on to learn another element, or has to start again."""
     cheap_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that can be changed on a trained model, whose next fit then reuses nearly all its work."""
-    sites_at_once: ClassVar[int] = 256
+    sites_at_once = 256
     sites_worth_sharing: ClassVar[int] = 128
     """Fewer are done before other threads would have woken."""
 
@@ -136,9 +139,8 @@ class Model(ABC, Generic[RecipeSettings]):
         """`checked` says that the caller has already asked `refusal`, of structures from our readers."""
         if not sites:
             raise AlxasError(f"There is no {self.absorber} site to predict.")
-        for group in () if checked else by_structure(sites):
-            if reason := fault_in(group[0].atoms, as_is=True) or next(filter(None, map(self.refusal, group)), None):
-                raise AlxasError(f"{group[0].name}: {reason}")
+        if not checked:
+            self._check(sites)
         mu, spread, hints = self._raw(sites)
         return Prediction(
             self.energy, mu, self.calibration.sigma(mu, spread, hints), spread, self.calibration.correlation
@@ -149,16 +151,14 @@ class Model(ABC, Generic[RecipeSettings]):
         labels = of_one_theory(labels)
         own = [label for label in labels if label.site.absorber == self.absorber]
         if not self.can_fit(labels):
-            raise AlxasError(
-                f"Training needs {self.absorber} labels of at least {FEWEST_GEOMETRIES} different geometries."
-            )
+            raise AlxasError(self._lacking(labels))
         labels = labels if self.learns_from_all_absorbers else own
         elements = frozenset().union(*(label.site.atoms.numbers.tolist() for label in labels))
         before = self.trained_on
         if before and before.theory == own[0].theory and (self.takes_new_elements or elements <= before.elements):
             warm, energy, elements = True, before.energy, elements | before.elements
         else:
-            warm, energy = False, grid_for(self.absorber, [label.energy for label in own])
+            warm, energy = False, self._grid(own)
         periodic = frozenset(is_periodic(label.site.atoms) for label in labels)
         charges = frozenset(label.site.charge for label in labels)
         self.trained_on = Domain(own[0].theory, energy, elements, periodic, len(own), charges)
@@ -177,6 +177,18 @@ class Model(ABC, Generic[RecipeSettings]):
         """Fits σ anew, to labels that the model was not trained on."""
         labels = labels[:MOST_CALIBRATED]
         self._calibrate(HeldOut(labels, *self._raw([label.site for label in labels])))
+
+    def _check(self, sites: Sequence[Site]) -> None:
+        for group in by_structure(sites):
+            if reason := fault_in(group[0].atoms, as_is=True) or next(filter(None, map(self.refusal, group)), None):
+                raise AlxasError(f"{group[0].name}: {reason}")
+
+    def _lacking(self, labels: Sequence[Label]) -> str:
+        """What to say when it cannot be fitted to these labels."""
+        return f"Training needs {self.absorber} labels of at least {FEWEST_GEOMETRIES} different geometries."
+
+    def _grid(self, labels: Sequence[Label]) -> np.ndarray:
+        return grid_for(self.absorber, [label.energy for label in labels])
 
     def _calibrate(self, held_out: HeldOut) -> None:
         if not np.isfinite(held_out.mu).all():
@@ -235,3 +247,8 @@ class DifferentiableModel(Model[RecipeSettings]):
 
     def batch(self, sites: Sequence[Site]) -> Batch:
         return batch_of(sites, self.radius).to(self.device)
+
+    def hold(self, site: Site) -> HeldSite:
+        """The site with its cluster fixed, for a fit. It serves until the model is fitted again."""
+        self._check([site])
+        return FadingSite(cluster_around(site, self.radius + _HELD_MARGIN), self.radius, self.spectra_on, self.device)

@@ -9,9 +9,9 @@ from alxas.models.direct.model import Direct
 from alxas.models.model import Model
 from alxas.models.paper.model import Paper
 from alxas.models.ridge import Ridge
-from alxas.models.scattering.model import MOST_SCATTERERS, Scattering
+from alxas.models.scattering.model import Scattering
+from alxas.models.scattering.scope import is_learnable
 from alxas.settings import suggest
-from alxas.structures.sites import is_periodic
 
 Recipe = Literal["scattering", "direct", "ridge", "paper"]
 RECIPES: dict[str, type[Model[Any]]] = {kind.recipe: kind for kind in (Scattering, Direct, Ridge, Paper)}
@@ -24,12 +24,8 @@ def recipe_named(name: str) -> type[Model[Any]]:
 
 
 def recipe_for(labels: Sequence[Label], otherwise: Recipe = "direct") -> Recipe:
-    """`scattering` for small molecules with phase shifts."""
-    solvable = all(
-        label.packed_curves and len(label.site.atoms) <= MOST_SCATTERERS and not is_periodic(label.site.atoms)
-        for label in labels
-    )
-    return "scattering" if solvable else otherwise
+    """`scattering` wherever it can learn the labels."""
+    return "scattering" if all(map(is_learnable, labels)) else otherwise
 
 
 def new_model(

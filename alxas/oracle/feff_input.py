@@ -7,11 +7,10 @@ from scipy.spatial.transform import Rotation
 
 from alxas.oracle.template import Template
 from alxas.structures.checks import fault_in
-from alxas.structures.composition import composition_of
+from alxas.structures.composition import MOST_SCATTERERS, composition_of
 from alxas.structures.sites import Site
 
 MOST_ELEMENTS = 11
-MOST_SCATTERERS = 400  # one run then takes hours
 SMALL_MIXING = 0.05
 _TURN = Rotation.from_rotvec([0.3, -0.5, 0.8])
 

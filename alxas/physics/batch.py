@@ -1,13 +1,14 @@
 """Sites as padded tensors: what every model computes from, and differentiates by."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from alxas.structures.clusters import cluster_around
+from alxas.structures.composition import Radii, composition_of
 from alxas.structures.sites import Site, is_periodic
 
 FAR = 1e3
@@ -21,17 +22,30 @@ class Batch:
 
     numbers: Tensor  # (B, N), 0 for padding
     vectors: Tensor  # (B, N, 3) from the absorber, Å
+    shares: Tensor | None = None  # (B, N) what each atom counts for in the composition, where that is not 1
+    scatters: Tensor | None = None  # (B, N) which atoms scatter, where that is not left to the model's radius
+
+    @property
+    def weights(self) -> Tensor:
+        """(B, N) the shares, and 0 for padding."""
+        return (self.numbers > 0).to(self.vectors) if self.shares is None else self.shares
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: slice | Tensor) -> "Batch":
-        numbers = self.numbers[rows]
-        width = max(2, int((numbers > 0).sum(dim=1).max()))
-        return Batch(numbers[:, :width], self.vectors[rows][:, :width])
+        width = max(2, int((self.numbers[rows] > 0).sum(dim=1).max()))
+        return self._mapped(lambda values: values[rows][:, :width])
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(self.numbers.to(device), self.vectors.to(device))
+        return self._mapped(lambda values: values.to(device))
+
+    def moved(self, vectors: Tensor) -> "Batch":
+        """The atoms of a batch of one site, at each of B sets of `vectors` (B, N, 3)."""
+        return replace(self._mapped(lambda values: values.expand(len(vectors), *values.shape[1:])), vectors=vectors)
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch(**{name: function(values) for name, values in vars(self).items() if values is not None})
 
 
 def batch_of(sites: Sequence[Site], radius: float) -> Batch:
@@ -54,6 +68,24 @@ def batch_of(sites: Sequence[Site], radius: float) -> Batch:
     positions[filled] = np.concatenate(all_positions)
     vectors = positions - positions[np.arange(len(sites)), absorbers][:, None]
     return within(torch.from_numpy(numbers), torch.from_numpy(vectors).float(), radius)
+
+
+def batch_as_listed(sites: Sequence[Site], radii: Radii) -> Batch:
+    """The atoms that FEFF is given for each site, with the shares that it is given."""
+    compositions = [composition_of(site, radii) for site in sites]
+    shape = len(sites), max(2, *(len(composition.potentials) for composition in compositions))
+    numbers = np.zeros(shape, int)
+    vectors = np.full((*shape, 3), FAR, np.float32)
+    shares = np.zeros(shape, np.float32)
+    scatters = np.zeros(shape, bool)
+    for row, composition in enumerate(compositions):
+        cluster = composition.cluster
+        atoms = row, slice(len(cluster.numbers))
+        numbers[atoms] = cluster.numbers
+        vectors[atoms] = cluster.vectors
+        shares[atoms] = (composition.shares / np.bincount(composition.potentials))[composition.potentials]
+        scatters[atoms] = cluster.distances <= composition.radii.fms
+    return Batch(*map(torch.from_numpy, (numbers, vectors, shares, scatters)))
 
 
 def within(numbers: Tensor, vectors: Tensor, radius: float) -> Batch:

@@ -21,6 +21,7 @@ from alxas.structures.neighbours import Pairs, pairs_within
 from alxas.structures.sites import Site, is_periodic
 
 MOST_ATOMS = 1000
+MOST_SCATTERERS = 400  # one FEFF run then takes hours
 BOND_GAP = 0.7
 """Å beyond the sum of two covalent radii: a bond, however distorted, is within it, and a usual hydrogen bond is not."""
 CONTACT_GAP = 2.5

@@ -47,8 +47,8 @@ class Direct(DifferentiableModel[DirectSettings]):
         if len(outputs) > 1:
             variance, mean = torch.var_mean(torch.stack([output[0] for output in outputs]), dim=0, correction=0)
             spread = (variance + torch.stack(spreads).square().mean(dim=0)).sqrt()
-        doubt = outputs[0][1] if len(outputs) == 1 else torch.stack([output[1] for output in outputs]).mean(dim=0)
-        return mean, spread, torch.stack([spread, doubt], dim=1).mean(dim=2).log()
+        expected = outputs[0][1] if len(outputs) == 1 else torch.stack([output[1] for output in outputs]).mean(dim=0)
+        return mean, spread, torch.stack([spread, expected], dim=1).mean(dim=2).log()
 
     def _members(self, batch: Batch) -> Tensor:
         inputs = Inputs.of(batch, self.radius)

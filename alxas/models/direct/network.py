@@ -74,14 +74,14 @@ class Network(nn.Module):
         self.register_buffer("whitening", torch.eye(width))
         self.register_buffer("centre", torch.zeros(width))
         self.kinds = nn.Linear(self.properties.shape[1], _KINDS, bias=False)
-        self.quirks = nn.Parameter(torch.zeros(len(self.properties), _KINDS))
+        self.element_offsets = nn.Parameter(torch.zeros(len(self.properties), _KINDS))
         self.neighbour = nn.Linear(SHELLS + _KINDS + _BOND_SHELLS * _BOND_KINDS, _HIDDEN)
         self.moments = nn.Linear(_HIDDEN, _MOMENTS)
         features = SHELLS * _KINDS + 2 * _HIDDEN + L_MAX * _MOMENTS * _PARTNERS
         self.entry = nn.Linear(features, width)
         self.trunk = nn.ModuleList(nn.Linear(width, width) for _ in range(2))
         self.exit = nn.Linear(width, points + 1)
-        self.doubt = nn.Sequential(nn.Linear(width, 32), nn.SiLU(), nn.Linear(32, points))
+        self.expected_error = nn.Sequential(nn.Linear(width, 32), nn.SiLU(), nn.Linear(32, points))
         nn.init.zeros_(self.exit.weight)
         nn.init.zeros_(self.exit.bias)
 
@@ -89,7 +89,7 @@ class Network(nn.Module):
         """μ; the error that the member has learned to expect on its training set; and its last hidden layer."""
         geometry = inputs.geometry
         weights = geometry.weights[..., None]
-        kinds = nn.functional.embedding(geometry.numbers, self.kinds(self.properties) + self.quirks)
+        kinds = nn.functional.embedding(geometry.numbers, self.kinds(self.properties) + self.element_offsets)
         surroundings = (inputs.bonds @ kinds[..., :_BOND_KINDS]).view(*kinds.shape[:2], -1)
         neighbours = silu(self.neighbour(torch.cat([geometry.radial, kinds, surroundings], dim=-1)))
         moments = (self.moments(neighbours) * weights).mT @ geometry.angular[..., 1:]
@@ -100,22 +100,24 @@ class Network(nn.Module):
             x = x + silu(layer(x))
         out = self.exit(x)
         curve = torch.addcmul(self.mean, self.scale, out[:, 1:])
-        return _shifted(curve, 3 * out[:, :1]), self.scale * softplus(self.doubt(x.detach()) - 1), x
+        expected_error = self.scale * softplus(self.expected_error(x.detach()) - 1)
+        return _shifted(curve, 3 * out[:, :1]), expected_error, x
 
-    def spread(self, doubt: Tensor, hidden: Tensor) -> Tensor:
-        """The doubt tells where in a spectrum errors lie. How large they are follows from how unusual the site is."""
+    def spread(self, expected_error: Tensor, hidden: Tensor) -> Tensor:
+        """The expected error tells where in a spectrum errors lie; their size follows from how unusual the site is."""
         distance = torch.linalg.vector_norm((hidden - self.centre) @ self.whitening, dim=1, keepdim=True)
-        return doubt * (distance / doubt.mean(dim=1, keepdim=True))
+        return expected_error * (distance / expected_error.mean(dim=1, keepdim=True))
 
     @torch.no_grad()
     def survey(self, batch: Batch, radius: float) -> None:
-        """Sets what is usual, from training sites. Their distance is made equal to their doubt, on average."""
+        """Sets what is usual, from training sites. Their mean distance is made equal to their expected error."""
         parts = [self(Inputs.of(batch[row : row + 256], radius))[1:] for row in range(0, len(batch), 256)]
-        doubt, hidden = (torch.cat(column) for column in zip(*parts, strict=True))
+        expected_error, hidden = (torch.cat(column) for column in zip(*parts, strict=True))
         variances, directions = torch.linalg.eigh(torch.cov(hidden.T.double(), correction=0))
         whitening = (directions / (variances.clamp(min=0) + 0.01 * variances.mean() + 1e-12).sqrt()).float()
         self.centre = hidden.mean(dim=0)
-        self.whitening = whitening * doubt.mean() / (((hidden - self.centre) @ whitening).norm(dim=1).mean() + 1e-6)
+        mean_distance = ((hidden - self.centre) @ whitening).norm(dim=1).mean()
+        self.whitening = whitening * expected_error.mean() / (mean_distance + 1e-6)
 
 
 def _shifted(curve: Tensor, shift: Tensor) -> Tensor:

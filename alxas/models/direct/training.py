@@ -50,12 +50,12 @@ def train_network(
             order = rng.permutation(len(batch))
         rows = torch.from_numpy(order[: settings.batch_size]).to(device)
         order = order[settings.batch_size :]
-        mu, doubt, _ = network(Inputs.of(batch[rows], settings.radius))
+        mu, expected, _ = network(Inputs.of(batch[rows], settings.radius))
         error = (mu - spectra[rows]) / network.scale
         weight = settings.derivative_weight
-        doubt = doubt / network.scale + 1e-3
+        expected = expected / network.scale + 1e-3
         loss = (1 - weight) * error.abs().mean() + weight * 4 * error.diff().abs().mean()
-        (loss + 0.1 * (doubt.log() + error.detach().abs() / doubt).mean()).backward()
+        (loss + 0.1 * (expected.log() + error.detach().abs() / expected).mean()).backward()
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
             optimiser.zero_grad()

@@ -1,101 +1,129 @@
-"""What the labels fix about FEFF's calculation, and how its curves become the blocks of numbers that members learn.
+"""What the labels fix about FEFF's calculation, and what a learner makes of a batch of sites."""
 
-The blocks are each potential's phase shifts; the kinetic energy; the background with the amplitude; and the edge.
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from alxas.dataset.labels import Label
-from alxas.physics import edge
-from alxas.physics.batch import Batch
+from alxas.dataset.curves import Curves
+from alxas.dataset.labels import Label, Theory
+from alxas.models.scattering.from_curves import mesh_of
+from alxas.physics.absorption import Changes
+from alxas.physics.batch import Batch, batch_as_listed
+from alxas.physics.choices import Choices
+from alxas.physics.embedding import FINAL_STATES
+from alxas.physics.inputs import Cluster, EnergyMesh, ScatteringInputs
+from alxas.structures.composition import Radii
+from alxas.structures.sites import Site
 
 DEGREES = 4  # phase shifts up to l = 3
 
 
 @dataclass(frozen=True)
 class Layout:
-    fms_radius: float
-    l_max: list[int]  # by atomic number; −1 for padding and for elements that never scattered
-    tables: dict[str, Tensor]
+    edge: str
+    origin: float  # eV: edges and grids are counted from here, which single precision needs
+    radii: Radii
+    mesh: EnergyMesh
+    elements: list[int]
+    l_max: list[int]  # by atomic number; −1 for padding and for elements that no label has had a potential for
 
     @classmethod
-    def of(cls, label: Label, elements: list[int], resolution: float, device: torch.device) -> "Layout":
-        curves, points = label.curves, len(label.energy)
-        assert curves is not None
-        fermi = curves.fermi_index
-        solved = edge.solved_energies(curves.mesh, curves.kinetic.imag, fermi, points, resolution)
-        cutoff = edge.cutoff_matrix(curves.mesh, points, fermi)
-        spline = edge.interpolation_matrix(curves.mesh, solved).T
-        mesh = label.energy - label.energy[fermi]
-        nodes = curves.mesh[solved].real
-        arrays = {
-            "cutoff": np.stack([cutoff.imag.T, cutoff.real.T], axis=1).reshape(-1, points),
-            "mesh": mesh, "mesh_slope": edge.slope_matrix(mesh), "nodes": nodes, "slope": edge.slope_matrix(nodes),
-            "spline": np.stack([spline.real, spline.imag], axis=-1),
-            "branches": np.full((elements[-1] + 1, DEGREES, 1), np.nan),
-        }  # fmt: skip
-        tables = {name: torch.tensor(array, dtype=torch.float32, device=device) for name, array in arrays.items()}
-        tables["elements"] = torch.tensor(elements, device=device)
-        return cls(curves.fms_radius, [-1] * (elements[-1] + 1), tables)
+    def of(cls, label: Label, elements: list[int], origin: float, resolution: float, device: torch.device) -> "Layout":
+        mesh = mesh_of(label, resolution, device)
+        return cls(curves_of(label).edge, origin, radii_of(label.theory), mesh, elements, [-1] * (elements[-1] + 1))
 
     @property
-    def elements(self) -> Tensor:
-        return self.tables["elements"]
+    def device(self) -> torch.device:
+        return self.mesh.energies.device
 
-    def l_max_of(self, batch: Batch) -> Tensor:
-        """(B, N), and −1 for atoms that do not scatter."""
-        outside = torch.linalg.vector_norm(batch.vectors.detach(), dim=-1) > self.fms_radius
-        return batch.numbers.new_tensor(self.l_max)[batch.numbers].masked_fill(outside, -1)
+    @property
+    def final_l(self) -> tuple[int, ...]:
+        return tuple(FINAL_STATES[self.edge])
 
-    def targets(self, label: Label, origin: float) -> tuple[Tensor, list[Tensor]]:
-        """Which potentials the label has, and its blocks. The first label of an element sets its l and its branch."""
-        curves = label.curves
-        elements = self.elements.tolist()
-        branches = self.tables["branches"]
-        assert curves is not None
-        mesh = curves.mesh[: len(label.energy)].real
-        at = np.abs(mesh[:, None] - self.tables["nodes"].cpu().numpy()).argmin(axis=0)
-        shifts = np.zeros((1 + len(elements), DEGREES, len(at)), complex)
-        for index, (number, rows) in enumerate(zip(curves.numbers, curves.phase_shifts, strict=True)):
-            rows, degrees = rows[:DEGREES, : len(mesh)], slice(len(rows))
-            rows = (np.unwrap(rows.real, period=np.pi) + 1j * rows.imag)[:, at]
-            # A phase shift is defined modulo π. At the highest energy it varies least, so branches are matched there.
+    def note_l_max(self, curves: Curves) -> None:
+        for number, l_max in zip(curves.numbers, curves.l_max, strict=True):
             if self.l_max[number] < 0:
-                self.l_max[number] = len(rows) - 1
-                branches[number, degrees] = torch.tensor(rows[:, -1:].real)
-            turns = np.rint((rows[:, -1:].real - branches[number, degrees].cpu().numpy()) / np.pi)
-            shifts[index and 1 + elements.index(number), degrees] = rows - np.pi * turns
-        amplitude = curves.amplitude[at] * np.exp(-2j * shifts[0, 1].real)
-        blocks = [*shifts, curves.kinetic[at], np.stack([curves.background[at], amplitude])]
-        flat = [np.ascontiguousarray(block).view(float).ravel() for block in blocks]
-        flat.append(label.energy[curves.fermi_index, None] - origin)
-        present = torch.tensor(shifts.any(axis=(1, 2)), device=branches.device)
-        return present, [branches.new_tensor(block) for block in flat]
+                self.l_max[number] = min(l_max, DEGREES - 1)
 
-    def splined(self, values: Tensor) -> Tensor:
-        """From the solved energies to all of FEFF's."""
-        return values @ torch.view_as_complex(self.tables["spline"].contiguous())
+    def batch(self, sites: Sequence[Site]) -> Batch:
+        return batch_as_listed(sites, self.radii).to(self.device)
 
-    def filled_in(self, absorption: Tensor) -> Tensor:
-        """A resonance is a pole just below the real axis, which a spline follows far better in 1 / (F + i)."""
-        inverse = self.splined(1 / (absorption + 1j))
-        return 1 / torch.complex(inverse.real, inverse.imag.clamp(max=-1e-3)) - 1j
+    def scatters(self, batch: Batch) -> Tensor:
+        """(B, N) the atoms within the FMS radius."""
+        if batch.scatters is not None:
+            return batch.scatters
+        return torch.linalg.vector_norm(batch.vectors.detach(), dim=-1) <= self.radii.fms
 
-    def spectrum(self, absorption: Tensor, offsets: Tensor) -> Tensor:
-        """From the complex absorption on FEFF's energies to μ at `offsets` eV from the edge."""
-        mu = torch.view_as_real(absorption).flatten(-2) @ self.tables["cutoff"]
-        return edge.on_grid(mu, offsets, self.tables["mesh"], self.tables["mesh_slope"])
+    def cluster(self, batch: Batch, kinds: Tensor, sigma2: Tensor | None = None) -> Cluster:
+        """Those that scatter. kinds: (B, N) potentials. sigma2: Å², of the first atoms, these among them."""
+        l_max = batch.numbers.new_tensor(self.l_max)[batch.numbers].masked_fill(~self.scatters(batch), -1)
+        count = int(torch.where(l_max >= 0)[1].max()) + 1
+        if sigma2 is not None:
+            sigma2 = sigma2[..., :count, :count].expand(len(batch), -1, -1)
+        return Cluster(batch.vectors[:, :count], kinds[:, :count], l_max[:, :count], sigma2)
 
 
-def unpacked(blocks: list[Tensor]) -> tuple[Tensor, ...]:
-    """Phase shifts (..., P, L, E); kinetic energy, background and amplitude (..., E); the edge (..., 1)."""
+@dataclass(frozen=True)
+class Estimate:
+    """A learner's curves for B sites of N atoms."""
 
-    def as_complex(block: Tensor, rows: int) -> Tensor:
-        return torch.view_as_complex(block.unflatten(-1, (rows, -1, 2)).contiguous())
+    inputs: ScatteringInputs
+    kinds: Tensor  # (B, N) each atom's potential among the inputs'
+    errors: Changes | None = None  # one for each member; their root mean square is the raw spread
+    hints: Tensor | None = None  # (B, K) for the calibration
 
-    shifts = as_complex(torch.stack(blocks[:-3], dim=-2), DEGREES)
-    return shifts, as_complex(blocks[-3], 1)[..., 0, :], *as_complex(blocks[-2], 2).unbind(dim=-2), blocks[-1]
+
+class Learner(Protocol):
+    name: str
+    version: int
+    """Of the features and the physics that its stored numbers belong to."""
+    sites_at_once: int
+    layout: Layout
+
+    @property
+    def scatterers(self) -> set[int]:
+        """The elements whose phase shifts as a neighbour have been learned."""
+
+    def fit(self, labels: Sequence[Label], members: int, steps: int, rng: np.random.Generator) -> None: ...
+
+    def estimate(self, batch: Batch, choices: Choices, with_errors: bool = False) -> Estimate: ...
+
+    def left_out(self, batch: Batch, rows: Tensor) -> Estimate:
+        """For these rows of the labels last fitted, as if each one's molecule had not been among them."""
+
+    def covariance(self, batches: Sequence[Batch]) -> Tensor:
+        """(sites, sites) of its errors, on a scale where a typical variance is near 1."""
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]: ...
+
+    def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None: ...
+
+
+def radii_of(theory: Theory) -> Radii:
+    return Radii.of_cards(cards_of(theory))
+
+
+def cards_of(theory: Theory) -> list[str]:
+    """FEFF's cards, without any remark that a migration has added."""
+    return theory.recipe.partition(" | ")[0].split("; ")
+
+
+def curves_of(label: Label) -> Curves:
+    curves = label.curves
+    assert curves is not None
+    return curves
+
+
+def flattened(*arrays: Tensor) -> Tensor:
+    """Real and complex arrays (B, ...) as one row of real numbers each."""
+    parts = (torch.view_as_real(array) if array.is_complex() else array for array in arrays)
+    return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
+
+
+def as_complex(flat: Tensor, rows: int) -> Tensor:
+    """(..., 2 × rows × E) to (..., rows, E): the inverse of `flattened`."""
+    return torch.complex(*flat.unflatten(-1, (rows, -1, 2)).unbind(dim=-1))

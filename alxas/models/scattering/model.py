@@ -1,33 +1,40 @@
 """`--recipe scattering`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from alxas.dataset.labels import Label
-from alxas.dataset.splits import molecule_ids
+from alxas.dataset.curves import Curves
+from alxas.dataset.labels import Label, spectra_on
 from alxas.errors import AlxasError
+from alxas.models.calibration import Calibration, rescaled
 from alxas.models.model import DifferentiableModel, HeldOut
-from alxas.models.scattering.features import features_of
-from alxas.models.scattering.layout import Layout, unpacked
-from alxas.models.scattering.members import Inputs, Members
+from alxas.models.scattering.correction import Correction
+from alxas.models.scattering.held import HeldScattering
+from alxas.models.scattering.layout import Estimate, Layout, Learner, curves_of, radii_of
+from alxas.models.scattering.regression import Regression
+from alxas.models.scattering.scope import SMALL_CLUSTER, is_learnable, obstacle, suits_regression
 from alxas.models.threads import across_cores, shares
-from alxas.physics import edge
-from alxas.physics.batch import Batch, pick
-from alxas.physics.layer import by_shape, fine_structure
-from alxas.physics.potentials import Potentials, potentials_of
+from alxas.physics.absorption import xanes
+from alxas.physics.batch import Batch
+from alxas.physics.choices import Choices
+from alxas.physics.inputs import EnergyMesh
 from alxas.progress import Progress
 from alxas.settings import Settings
-from alxas.structures.clusters import cluster_around
+from alxas.spectra.grids import grid_for
+from alxas.structures.composition import MOST_SCATTERERS, composition_of
 from alxas.structures.sites import Site
 
-MOST_SCATTERERS = 64
+Answer = TypeVar("Answer")
 MOST_LABELS = 4000
-_BEYOND_FMS = 3.0  # Å; atoms out to here do not scatter, but count in the composition
+_LEARNERS: dict[str, Callable[[Layout], Learner]] = {Correction.name: Correction, Regression.name: Regression}
+_EXPECTED = Calibration(pointwise=2.0, sitewide=1.5, relative=0.001, correlation=0.5)
+"""The `correction` learner's members are of the size of its errors on the systems that it was designed on."""
+_FEWEST_LEFT_OUT, _MOST_LEFT_OUT = 4, 16  # for that learner, whose clusters can take a second each
 
 
 class ScatteringSettings(Settings):
@@ -44,189 +51,192 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     recipe = "scattering"
     settings_type = ScatteringSettings
     learns_from_all_absorbers = True
-    sites_at_once, sites_worth_sharing = 32, 0
+    sites_worth_sharing = 0
 
-    members: Members
-    layout: Layout
-    _known: dict[str, tuple[Tensor, ...]]
+    learner: Learner
+    _typical_curves: bytes | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return self.learner.layout
 
     @property
     def radius(self) -> float:
-        return self.layout.fms_radius + _BEYOND_FMS
+        return self.layout.radii.reach + self.layout.radii.margin
+
+    @property
+    def exafs_curves(self) -> Curves | None:
+        """Those of a typical label, from which χ(k) follows; None if no label had any."""
+        return None if self._typical_curves is None else Curves.unpack_exafs(self._typical_curves)
+
+    def can_fit(self, labels: Sequence[Label]) -> bool:
+        return any(label.site.absorber == self.absorber and is_learnable(label) for label in labels)
 
     def refusal(self, site: Site) -> str | None:
         if reason := super().refusal(site):
             return reason
-        numbers = cluster_around(site, self.layout.fms_radius).numbers
-        if len(numbers) < 2 or not set(numbers[1:].tolist()) <= self.members.scatterers:
+        composition = composition_of(site, self.layout.radii)
+        neighbours = set(composition.elements[1:].tolist())
+        if not neighbours or not neighbours <= self.learner.scatterers:
             return "no label shows how its neighbours scatter. Label such structures and train on them."
-        return _too_large(len(numbers))
+        count = (composition.cluster.distances <= composition.radii.fms).sum()
+        most = SMALL_CLUSTER if isinstance(self.learner, Regression) else MOST_SCATTERERS
+        if count > most:
+            return (
+                f"{count} atoms scatter around the absorber, and this scattering model takes at most {most}. "
+                "Use the direct model, or train on labels of such structures."
+            )
+        return None
+
+    def batch(self, sites: Sequence[Site]) -> Batch:
+        return self.layout.batch(sites)
+
+    def hold(self, site: Site) -> HeldScattering:
+        self._check([site])
+        return HeldScattering(self.learner, site)
 
     def spectra(self, batch: Batch) -> Tensor:
         return self.spectra_on(batch, self.energy)
 
     def spectra_on(self, batch: Batch, grid: np.ndarray) -> Tensor:
-        """Any grid is as good as the model's own, since the layer works on FEFF's mesh."""
+        """Any grid is as good as the model's own, since the physics works on FEFF's mesh."""
 
         def solved(rows: slice) -> Tensor:
-            potentials, inputs = self._describe(part := batch[rows])
-            return self._solve(part, potentials, self.members.mean(inputs), grid)[0]
+            part = batch[rows]
+            estimate = self.learner.estimate(part, Choices())
+            return xanes(estimate.inputs, self.layout.cluster(part, estimate.kinds)).on(grid - self.layout.origin)
 
-        return torch.cat(list(across_cores(solved, self._shares(len(batch)), self.device)))
+        return torch.cat(list(self._in_shares(solved, len(batch))))
 
-    def _shares(self, count: int) -> list[slice]:
-        return shares(count, self.sites_at_once, self.device)
+    @torch.no_grad()
+    def member_spectra(self, sites: Sequence[Site]) -> Tensor:
+        def solved(rows: slice) -> Tensor:
+            batch = self.batch(sites[rows])
+            return self._members(batch, self.learner.estimate(batch, Choices(), with_errors=True))[1]
+
+        return torch.cat(list(self._in_shares(solved, len(sites)))).transpose(0, 1)
+
+    @torch.no_grad()
+    def covariance(self, sites: Sequence[Site]) -> np.ndarray:
+        batches = [self.batch(sites[rows]) for rows in shares(len(sites), self.sites_at_once, self.device)]
+        return self.learner.covariance(batches).cpu().numpy()
+
+    def _in_shares(self, function: Callable[[slice], Answer], count: int) -> Iterator[Answer]:
+        return across_cores(function, shares(count, self.sites_at_once, self.device), self.device)
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
-        mu, members, hints = self._members(sites)
-        return mu, _spread(mu, members), hints
-
-    def member_spectra(self, sites: Sequence[Site]) -> Tensor:
-        with torch.no_grad():
-            parts = across_cores(lambda rows: self._members(sites[rows])[1], self._shares(len(sites)), self.device)
-            return torch.cat(list(parts)).transpose(0, 1)
-
-    def covariance(self, sites: Sequence[Site]) -> np.ndarray:
-        def described(rows: slice) -> Inputs:
-            return self._describe(self.batch(sites[rows]))[1]
-
-        with torch.no_grad():
-            inputs = Inputs.joined(across_cores(described, self._shares(len(sites)), self.device))
-            return self.members.covariance(inputs).cpu().numpy()
-
-    def _members(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
         batch = self.batch(sites)
-        potentials, inputs = self._describe(batch)
-        curves = self.members.mean(inputs)
-        deviations = self.members.deviations(inputs)
-        return *self._solve(batch, potentials, curves, self.energy, deviations), inputs.of_absorber
+        return self._with_spread(batch, self.learner.estimate(batch, Choices(), with_errors=True))
 
-    def _describe(self, batch: Batch) -> tuple[Potentials, Inputs]:
-        potentials = potentials_of(batch, self.layout.elements)
-        numbers = batch.numbers.gather(1, potentials.centres) * potentials.members.any(dim=1)
-        return potentials, Inputs(*features_of(potentials, self.layout.l_max_of(batch) >= 0), numbers)
+    def _with_spread(self, batch: Batch, estimate: Estimate) -> tuple[Tensor, ...]:
+        mu, members = self._members(batch, estimate)
+        spread = (members - mu[:, None]).square().mean(dim=1).sqrt()
+        return (mu, spread) if estimate.hints is None else (mu, spread, estimate.hints)
 
-    def _solve(
-        self,
-        batch: Batch,
-        potentials: Potentials,
-        curves: list[Tensor],
-        grid: np.ndarray,
-        deviations: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """μ at the members' mean and, to first order in their departures from it, theirs (B, members, G)."""
-        shifts, kinetic, background, amplitude, edge_energy = unpacked(curves)
-        momentum = torch.sqrt(2 * kinetic)
-        t = (torch.exp(2j * shifts) - 1) / 2j
-        chi, by_t = torch.zeros_like(momentum), torch.zeros_like(t)
-        for rows, order, groups in by_shape(self.layout.l_max_of(batch)):
-            kinds = potentials.kinds[rows].gather(1, order)
-            t_atoms = t[rows].take_along_dim(kinds[..., None, None], dim=1).permute(0, 3, 1, 2)
-            chi[rows], by_atom = fine_structure(
-                pick(batch.vectors[rows], order) / edge.BOHR, momentum[rows], t_atoms, groups
-            )
-            by_t[rows] = torch.einsum("benl,bnp->bple", by_atom, pick(potentials.members[rows], order).to(t))
-        offsets = torch.from_numpy(grid - self.energy[0]).to(edge_energy) - edge_energy
-        phase = torch.exp(2j * shifts[:, 0, 1].real)
-        absorption = self.layout.filled_in(background + amplitude * phase * chi)
-        mu = self.layout.spectrum(absorption, offsets)
-        if deviations is None:
-            return mu, mu[:, None]
+    def _members(self, batch: Batch, estimate: Estimate) -> tuple[Tensor, Tensor]:
+        """μ (B, G) and, to first order in their errors, the members' (B, members, G)."""
+        assert estimate.errors is not None
+        grid = self.energy - self.layout.origin
+        spectrum = xanes(estimate.inputs, self.layout.cluster(batch, estimate.kinds))
+        return spectrum.on(grid), spectrum.perturbed(estimate.errors, grid)
 
-        errors = [deviations[:, block, None, None] * self.members.errors(block) for block in range(self.members.blocks)]
-        d_shifts, d_kinetic, d_background, d_amplitude, d_edge = unpacked(errors)
-        by_shifts = by_t * (1 + 2j * t)
-        slope = self.layout.tables["slope"].to(t)
-        # χ's slope along the mesh, less what the phase shifts cause, is its slope with the kinetic energy.
-        by_kinetic = (chi @ slope - (by_shifts * (shifts @ slope)).sum(dim=(1, 2))) / (kinetic @ slope)
-        d_chi = torch.einsum("bmple,bple->bme", d_shifts, by_shifts) + d_kinetic * by_kinetic[:, None]
-        d_chi = d_chi + 2j * d_shifts[:, :, 0, 1].real * chi[:, None]
-        change = d_background + phase[:, None] * (d_amplitude * chi[:, None] + amplitude[:, None] * d_chi)
-        return mu, self.layout.spectrum(absorption[:, None] + self.layout.splined(change), offsets[:, None] - d_edge)
+    def _lacking(self, labels: Sequence[Label]) -> str:
+        own = [label for label in labels if label.site.absorber == self.absorber]
+        if not own:
+            return f"Training needs a {self.absorber} label, and there is none."
+        reason = obstacle(own[0].theory) if own[0].packed_curves else "they hold no phase shifts"
+        return (
+            f"The scattering recipe cannot learn from these labels: {reason}. "
+            "Use the direct or ridge recipe, or make labels with `alxas label`."
+        )
 
-    def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut:
-        labels = self._usable(labels, rng)
-        if not warm:
-            self._lay_out(labels)
-        with torch.no_grad(), progress.bar("training", 3) as advance:
-            columns = [torch.stack(column) for column in zip(*self._examples(labels), strict=True)]
+    def _grid(self, labels: Sequence[Label]) -> np.ndarray:
+        return grid_for(self.absorber, [label.energy for label in _distinct(labels)])
+
+    @torch.no_grad()
+    def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut | None:
+        settings = self.settings
+        labels = [label for label in labels if label.packed_curves]
+        own = [label for label in labels if label.site.absorber == self.absorber]
+        is_regression = warm and isinstance(self.learner, Regression)
+        regresses = len(own) > 1 and suits_regression(labels, curves_of(own[0]).edge, is_regression)
+        if not warm or regresses != is_regression:
+            layout = Layout.of(own[0], sorted(self.domain.elements), self.energy[0], settings.resolution, self.device)
+            self._set_learner(Regression(layout) if regresses else Correction(layout))
+        # Another absorber has another core hole, and so other curves. Regression can tell; correction keeps to its own.
+        labels = _at_most(labels if regresses else _distinct(own), rng)
+        self._typical_curves = _typical(own).packed_curves
+
+        with progress.bar("training", 2) as advance:
+            self.learner.fit(labels, settings.members, settings.tuning_steps, rng)
             advance(1)
-            inputs = Inputs(*columns[:3])
-            groups = torch.from_numpy(molecule_ids(labels)).to(self.device)
-            steps = self.settings.tuning_steps // (8 if warm else 1)
-            left_out, deviations = self.members.fit(inputs, columns[3:], groups, self.settings.members, steps, rng)
-            advance(1)
-            own = [row for row, label in enumerate(labels) if label.site.absorber == self.absorber]
-            chosen = rng.permutation(own)[: self.settings.calibration_sites]
+            rows = rng.permutation([row for row, label in enumerate(labels) if label.site.absorber == self.absorber])
+            if regresses:
+                return self._left_out(labels, rows[: settings.calibration_sites])
+            self.calibration = _EXPECTED
+            if len(rows) >= _FEWEST_LEFT_OUT:
+                held_out = self._left_out(labels, rows[: min(settings.calibration_sites, _MOST_LEFT_OUT)])
+                truth = spectra_on(held_out.labels, self.energy)
+                self.calibration = rescaled(_EXPECTED, truth, held_out.mu, held_out.spread)
+        return None
 
-            def solved(share: slice) -> tuple[Tensor, Tensor]:
-                rows = torch.from_numpy(chosen[share])
-                batch = self.batch([labels[row].site for row in rows])
-                curves = [curve[rows] for curve in left_out]
-                potentials = potentials_of(batch, self.layout.elements)
-                mu, members = self._solve(batch, potentials, curves, self.energy, deviations[rows])
-                return mu, _spread(mu, members)
+    def _left_out(self, labels: Sequence[Label], rows: np.ndarray) -> HeldOut:
+        def solved(share: slice) -> tuple[Tensor, ...]:
+            batch = self.batch([labels[row].site for row in rows[share]])
+            return self._with_spread(batch, self.learner.left_out(batch, torch.from_numpy(rows[share])))
 
-            parts = list(across_cores(solved, self._shares(len(chosen)), self.device))
-        mu, spread = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
-        return HeldOut([labels[row] for row in chosen], mu, spread, inputs.of_absorber.cpu().numpy()[chosen])
+        columns = zip(*self._in_shares(solved, len(rows)), strict=True)
+        return HeldOut([labels[row] for row in rows], *(torch.cat(column).cpu().numpy() for column in columns))
 
-    def _usable(self, labels: Sequence[Label], rng: np.random.Generator) -> list[Label]:
-        """Beyond MOST_LABELS the regression's cubic cost buys little: the newest half and a sample of the rest stay."""
-        usable = [label for label in labels if label.packed_curves]
-        if sum(label.site.absorber == self.absorber for label in usable) < 2:
-            raise AlxasError(
-                "The scattering recipe learns from FEFF's phase shifts at a K edge, and these labels hold none. "
-                "Use the direct recipe, or make labels with `alxas label`."
-            )
-        if len(usable) > MOST_LABELS:
-            older = np.sort(rng.permutation(len(usable) - MOST_LABELS // 2)[: MOST_LABELS // 2])
-            usable = [usable[row] for row in older] + usable[-MOST_LABELS // 2 :]
-        return usable
-
-    def _lay_out(self, labels: Sequence[Label]) -> None:
-        label = next(label for label in labels if label.site.absorber == self.absorber)
-        elements = sorted(self.domain.elements)
-        self.layout = Layout.of(label, elements, self.settings.resolution, self.device)
-        self.members, self._known = Members(elements), {}
-        if reason := _too_large(len(cluster_around(label.site, self.layout.fms_radius).numbers)):
-            raise AlxasError(f"{label.site.name}: {reason}")
-
-    def _examples(self, labels: Sequence[Label]) -> list[tuple[Tensor, ...]]:
-        """Each label's inputs and targets. Those of the last fit are kept, so that retraining computes only the new."""
-        new = [label for label in labels if label.site.key not in self._known]
-        targets = [self.layout.targets(label, self.energy[0]) for label in new]
-
-        def describe(share: slice) -> None:
-            _, inputs = self._describe(self.batch([label.site for label in new[share]]))
-            for row, (label, (present, blocks)) in enumerate(zip(new[share], targets[share], strict=True)):
-                own = inputs[row]
-                self._known[label.site.key] = own.local, own.whole, own.numbers * present, *blocks
-
-        list(across_cores(describe, self._shares(len(new)), self.device))
-        self._known = {label.site.key: self._known[label.site.key] for label in labels}
-        return [self._known[label.site.key] for label in labels]
+    def _set_learner(self, learner: Learner) -> None:
+        self.learner = learner
+        self.sites_at_once = learner.sites_at_once
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        tensors = self.members.state() | {f"layer.{name}": table for name, table in self.layout.tables.items()}
-        return tensors, {"fms_radius": self.layout.fms_radius, "l_max": self.layout.l_max}
+        learner = self.learner
+        layout = self.layout
+        tensors, values = learner.state()
+        tensors |= {f"mesh.{name}": table for name, table in layout.mesh.tables.items()}
+        if self._typical_curves is not None:
+            tensors["typical_curves"] = torch.tensor(list(self._typical_curves), dtype=torch.uint8)
+        about = {"learner": learner.name, "learner_version": learner.version}
+        return tensors, values | about | {"edge": layout.edge, "elements": layout.elements, "l_max": layout.l_max}
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
-        tables = {name.removeprefix("layer."): tensors.pop(name) for name in list(tensors) if name.startswith("layer.")}
-        self.layout = Layout(**values, tables=tables)
-        self._known = {}
-        self.members = Members(self.layout.elements.tolist())
-        self.members.restore(tensors)
+        tables = {name.removeprefix("mesh."): tensors.pop(name) for name in list(tensors) if name.startswith("mesh.")}
+        radii = radii_of(self.domain.theory)
+        layout = Layout(values["edge"], self.energy[0], radii, EnergyMesh(tables), values["elements"], values["l_max"])
+        self._set_learner(_LEARNERS[values["learner"]](layout))
+        if values["learner_version"] != self.learner.version:
+            raise AlxasError(
+                "This scattering model was fitted to other features than this version of alxas computes. "
+                "Upgrade alxas, or train the model again on its labels."
+            )
+        if (packed := tensors.pop("typical_curves", None)) is not None:
+            self._typical_curves = packed.cpu().numpy().tobytes()
+        self.learner.restore(tensors, values)
 
 
-def _spread(mu: Tensor, members: Tensor) -> Tensor:
-    return (members - mu[:, None]).square().mean(dim=1).sqrt()
+def _distinct(labels: Sequence[Label]) -> list[Label]:
+    """Without the copies that equivalent sites get."""
+    firsts: dict[bytes | None, Label] = {}
+    for label in labels:
+        firsts.setdefault(label.packed_curves, label)
+    return list(firsts.values())
 
 
-def _too_large(scatterers: int) -> str | None:
-    if scatterers <= MOST_SCATTERERS:
-        return None
-    return (
-        f"{scatterers} atoms scatter around the absorber, and the scattering model takes at most {MOST_SCATTERERS}. "
-        "Use the direct model."
-    )
+def _at_most(labels: list[Label], rng: np.random.Generator) -> list[Label]:
+    """Beyond MOST_LABELS the regression's cubic cost buys little: the newest half and a sample of the rest stay."""
+    if len(labels) <= MOST_LABELS:
+        return labels
+    half = MOST_LABELS // 2
+    older = np.sort(rng.permutation(len(labels) - half)[:half])
+    return [labels[row] for row in older] + labels[-half:]
+
+
+def _typical(labels: Sequence[Label]) -> Label:
+    """Among the newest labels, one with EXAFS curves and the most elements, and whose edge is in the middle."""
+    newest = labels[-32:]
+    elements = [len(curves.numbers) if (curves := label.exafs_curves) else 0 for label in newest]
+    fullest = [label for label, count in zip(newest, elements, strict=True) if count == max(elements)]
+    return sorted(fullest, key=lambda label: label.energy[0])[len(fullest) // 2]
