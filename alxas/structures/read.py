@@ -23,6 +23,7 @@ SMILES_PREFIX = "smiles:"
 _KINDS = {
     ".xyz": "xyz", ".extxyz": "xyz", ".txt": "xyz", ".cif": "cif", ".mmcif": "cif", ".pdb": "proteindatabank",
     ".ent": "proteindatabank", ".gro": "gromacs", ".sdf": "sdf", ".mol": "sdf", ".smi": "smiles",
+    ".lammpstrj": "lammps-dump-text",
 }  # fmt: skip
 _SUFFIXES = sorted({*_KINDS, ".traj", ".vasp"} - {".txt"})
 """Of the files that are taken from a folder."""
