@@ -15,8 +15,9 @@ from alxas.fitting.freedom import moves_for
 from alxas.fitting.geometry import Geometry
 from alxas.fitting.posterior import Posterior
 from alxas.fitting.restraints import Restraints
+from alxas.structures import clusters
 from alxas.structures.clusters import cluster_around
-from alxas.structures.neighbours import pairs_within
+from alxas.structures.neighbours import NeighbourSearch, pairs_within
 from alxas.structures.symmetry import symmetrised, symmetry_of
 from alxas.structures.write_cif import write_cif
 
@@ -242,3 +243,14 @@ def test_a_written_cif_is_the_same_crystal_to_three_readers(tmp_path, atoms):
         assert copy.get_volume() / len(copy) == pytest.approx(atoms.get_volume() / len(atoms), 1e-4)
         first = copy.numbers.tolist().index(atoms.numbers[0])
         np.testing.assert_allclose(surroundings(copy, first), surroundings(atoms, 0), atol=2e-3)
+
+
+def test_a_pass_over_the_sites_of_a_large_structure_builds_one_tree(monkeypatch):
+    built = []
+    monkeypatch.setattr(clusters, "NeighbourSearch", lambda atoms: built.append(atoms) or NeighbourSearch(atoms))
+    atoms = bulk("Cu", cubic=True).repeat(14)
+    for site in alxas.sites_of(atoms, "Cu")[::100]:
+        assert len(cluster_around(site, 3).numbers) == 13
+    assert (clusters.elements_with(site), len(built)) == ({29}, 1)
+    atoms.numbers[0] = 30
+    assert clusters.elements_with(site) == {29, 30}

@@ -25,7 +25,7 @@ from alxas.progress import SILENT, Progress
 from alxas.settings import Settings
 from alxas.spectra.grids import grid_for
 from alxas.structures.checks import fault_in
-from alxas.structures.clusters import cluster_around
+from alxas.structures.clusters import cluster_around, elements_with
 from alxas.structures.sites import Site, by_structure, element, geometry_key, is_periodic
 
 RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
@@ -129,7 +129,7 @@ class Model(ABC, Generic[RecipeSettings]):
             if periodic:
                 return f"it is periodic, and the model knows only molecules. Remove a mere box (pbc). Else: {cure}"
             return f"it is a molecule, and the model knows only crystals. {cure}"
-        if unseen := set(atoms.numbers.tolist()) - domain.elements:
+        if unseen := elements_with(site) - domain.elements:
             return f"the model never saw {', '.join(chemical_symbols[number] for number in sorted(unseen))}. {cure}"
         if (charge := site.charge) not in domain.charges:
             return f"its charge is {charge:g}, and the model never saw that charge. {cure}"

@@ -84,7 +84,9 @@ class Refiner:
             surrogate, oracle, search, folder, self._per_site(loop), known=known, seed=seed, progress=progress
         )
         saved = folder.read(_RESULT)
-        if not saved or saved["loop"] != engine.settings.model_dump():
+        # Release 0.1.0 kept the curvature in other coordinates, which ignored a molecule's symmetry.
+        outdated = saved and len(saved["curvature"]) != self.prior.moves.count
+        if not saved or outdated or saved["loop"] != engine.settings.model_dump():
             if not surrogate.is_trained and surrogate.can_fit(known):
                 surrogate.fit(known, np.random.default_rng(seed), progress)
             engine.run()

@@ -28,10 +28,9 @@ def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
         return f"it has {len(numbers):,} atoms; alxas takes 1 to {MOST_ATOMS:,}."
     if not math.isfinite(atoms.positions.sum()):
         return f"atom {np.isfinite(atoms.positions).all(axis=1).argmin()} has a coordinate that is NaN."
-    lightest = min(listed := numbers.tolist())
-    heaviest = max(listed)
+    lightest, heaviest = _lightest_and_heaviest(numbers.tobytes())
     if lightest < 1 or heaviest > HEAVIEST:
-        odd = listed.index(lightest if lightest < 1 else heaviest)
+        odd = numbers.tolist().index(lightest if lightest < 1 else heaviest)
         return f"atom {odd} ({chemical_symbols[numbers[odd]]}) is a dummy or heavier than curium. Remove it."
     if fault := cell_fault(atoms) or _partial_occupancy(atoms):
         return fault
@@ -45,6 +44,13 @@ def fault_in(atoms: Atoms, as_is: bool = False) -> str | None:
     if lightest == 1 or (is_periodic(atoms) and not np.isin(numbers, NON_METALS).all()):
         return None  # X-ray diffraction seldom locates the hydrogens of a mineral or a salt
     return _missing_hydrogens(atoms)
+
+
+@lru_cache(maxsize=16)
+def _lightest_and_heaviest(numbers: bytes) -> tuple[int, int]:
+    """A trajectory's frames share them."""
+    listed = np.frombuffer(numbers, int).tolist()
+    return min(listed), max(listed)
 
 
 def cell_fault(atoms: Atoms) -> str | None:
@@ -76,7 +82,8 @@ def _closest_ratio(atoms: Atoms) -> float:
     if len(atoms) > 300 or is_periodic(atoms):
         return float(close_pairs(atoms, STRETCHED).ratios.min(initial=np.inf))
     pairs, radius_sums = _pairs(atoms.numbers.tobytes())
-    ratios = cdist(atoms.positions, atoms.positions).take(pairs) / radius_sums
+    positions = atoms.positions
+    ratios = cdist(positions, positions).take(pairs) / radius_sums
     return float(ratios[ratios.argmin()]) if len(ratios) else np.inf
 
 

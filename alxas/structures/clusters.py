@@ -1,7 +1,7 @@
 """The atoms around an absorber, periodic images included."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +48,12 @@ def cluster_around(site: Site, radius: float) -> Cluster:
     return Cluster(indices[order], images[order], atoms.numbers[indices[order]], vectors[order])
 
 
+def elements_with(site: Site) -> Set[int]:
+    """The atomic numbers of the site's whole structure. Over its sites in order, this too takes linear time."""
+    numbers = site.atoms.numbers
+    return _search_for(site).elements if len(numbers) > _MOST_MEASURED else set(numbers.tolist())
+
+
 def _every_candidate(site: Site, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Indices (M,), images (M, 3) and vectors (M, 3) of all atoms, in every cell that the sphere can reach."""
     atoms = site.atoms
@@ -81,6 +87,7 @@ def _still_holds(previous: Site, search: NeighbourSearch, site: Site) -> bool:
     rows = site.index if within_pass else slice(None)
     return (
         np.array_equal(now.positions[rows], then.positions[rows])
+        and np.array_equal(now.numbers[rows], then.numbers[rows])
         and np.array_equal(now.cell.array, then.cell.array)
         and np.array_equal(now.pbc, then.pbc)
     )

@@ -58,6 +58,7 @@ class NeighbourSearch:
 
     def __init__(self, atoms: Atoms) -> None:
         self.atoms = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
+        self.elements = frozenset(np.unique(atoms.numbers).tolist())
         self._cell = atoms.cell.complete().array if is_periodic(atoms) else np.eye(3)
         self._inverse = np.linalg.inv(self._cell)
         self._home_cells = np.floor(atoms.positions @ self._inverse).astype(int) * atoms.pbc

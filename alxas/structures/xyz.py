@@ -52,7 +52,7 @@ def read_xyz(file: TextIO) -> Iterator[Frame]:
     elements: dict[tuple[str, ...], np.ndarray] = {}
     for line in file:
         # The line after the count is a comment whatever it holds; elsewhere a lone integer opens a frame.
-        if (count is None or lines) and len(line) < 24 and (opening := _COUNT.fullmatch(line)):
+        if len(line) < 24 and (count is None or lines) and (opening := _COUNT.fullmatch(line)):
             if count is not None:
                 yield attempt(_frame, count, lines, elements)
             count = int(opening[1])
@@ -106,8 +106,8 @@ def _atom_table(lines: list[str], columns: _Columns) -> tuple[tuple[str, ...], n
     species, position = columns.species, columns.position
     try:
         table = list(zip(*map(str.split, lines), strict=False))
-        coordinates = list(map(float, table[position] + table[position + 1] + table[position + 2]))
-        return table[species], np.array(coordinates).reshape(3, len(lines)).T
+        coordinates = map(float, table[position] + table[position + 1] + table[position + 2])
+        return table[species], np.fromiter(coordinates, float, 3 * len(lines)).reshape(3, len(lines)).T
     except (ValueError, IndexError):
         rows = [_loose_fields(line) for line in lines]
         positions = np.array([_coordinates(row, position, index) for index, row in enumerate(rows)])
