@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+import orjson
 from ase import Atoms
 
 from alxas.dataset.curves import Curves
@@ -21,7 +23,6 @@ from alxas.structures.sites import Site, element
 from alxas.structures.xyz import format_frame, numbers_in
 
 FORMAT_VERSION = 2
-_shared_mesh = lru_cache(maxsize=4)(numbers_in)
 
 
 def read_labels(
@@ -101,12 +102,26 @@ def _label(atoms: Atoms) -> Label:
     if missing := {"absorber_index", "xanes_energy", "xanes_mu"} - spectrum.keys() - atoms.info.keys():
         raise ValueError(f"it is not labelled: it has no {' and no '.join(sorted(missing))}")
     energy = _shared_mesh(spectrum["xanes_energy"])
-    mu = numbers_in(spectrum["xanes_mu"])
+    mu = _values(spectrum["xanes_mu"])
     if fault := spectrum_fault(energy, mu) or kev_fault(atoms.numbers[atoms.info["absorber_index"]], energy[-1]):
         raise ValueError(f"its spectrum is unusable: {fault}")
-    theory = Theory(spectrum.get("xanes_recipe", UNSTATED.recipe), spectrum.get("xanes_engine", UNSTATED.engine))
+    theory = _shared_theory(
+        spectrum.get("xanes_recipe", UNSTATED.recipe), spectrum.get("xanes_engine", UNSTATED.engine)
+    )
     packed = _curves(spectrum["xanes_curves"], spectrum.get("xanes_crc")) if spectrum.get("xanes_curves") else None
     return Label(Site(atoms, atoms.info.pop("absorber_index")), theory, energy, mu, packed, runs=0)
+
+
+def _values(text: str) -> np.ndarray:
+    """As we write them, they are a JSON list but for the commas, and that is read three times as fast."""
+    try:
+        return np.array(orjson.loads(f"[{text.replace(' ', ',')}]"), float).ravel()
+    except (ValueError, TypeError):
+        return numbers_in(text)
+
+
+_shared_mesh = lru_cache(maxsize=4)(_values)
+_shared_theory = lru_cache(maxsize=16)(Theory)  # so that its id is computed once
 
 
 def _curves(text: str, crc: str | None) -> bytes:

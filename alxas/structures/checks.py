@@ -91,8 +91,13 @@ def _closest_ratio(atoms: Atoms) -> float:
 def _pairs(numbers: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's place in a flat distance matrix, and the sum of its radii. A trajectory's frames share them."""
     radii = covalent_radii[np.frombuffer(numbers, int)]
-    pairs = np.flatnonzero(np.tri(len(radii), k=-1, dtype=bool))
+    pairs = _below_diagonal(len(radii))
     return pairs, (radii[:, None] + radii).take(pairs)
+
+
+@lru_cache(maxsize=64)
+def _below_diagonal(size: int) -> np.ndarray:
+    return np.flatnonzero(np.tri(size, k=-1, dtype=bool))
 
 
 def _overlap(atoms: Atoms) -> str:
