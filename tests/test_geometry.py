@@ -151,7 +151,7 @@ def test_clusters_of_a_large_structure_follow_its_changes(pbc):
         (fcc111("Pt", (1, 1, 3)), 12, 2),
     ],
 )
-@pytest.mark.parametrize("decimals", [2, 5])
+@pytest.mark.parametrize("decimals", [2, 3, 5])
 def test_symmetry_is_found_despite_rounding_and_made_exact(atoms, order, count, decimals):
     atoms = rounded(atoms, decimals)
     symmetry = symmetry_of(atoms)
@@ -164,6 +164,12 @@ def test_symmetry_is_found_despite_rounding_and_made_exact(atoms, order, count, 
     pairs = pairs_within(exact, 4.0)
     lengths = np.linalg.norm(pairs.vectors, axis=1)
     np.testing.assert_allclose(lengths, lengths[symmetry.pair_orbits(pairs)], atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["NH3", "CH4", "H2CO"])
+def test_a_small_shaken_molecule_seldom_keeps_a_mirror_by_chance(name):
+    rng = np.random.default_rng(0)
+    assert np.mean([len(symmetry_of(alxas.distort(molecule(name), 0.03, rng))) > 1 for _ in range(100)]) < 0.1
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -16,6 +16,10 @@ CRYSTAL_TOLERANCE = 0.02
 """In Å. A coordinate given as 0.333 for 1/3 misses its images by 0.001 of a lattice vector, which may be 20 Å long."""
 MOLECULE_TOLERANCE = 0.015
 """In Å. Coordinates rounded to 0.01 Å miss their images by less; atoms that were shaken by 0.03 Å miss by 0.04."""
+STRICT_TOLERANCE = 0.002
+"""In Å. A low symmetry of a few atoms sets so few conditions that shaken ones often meet the usual tolerance."""
+_FEW_ATOMS = 6
+_FEW_OPERATIONS = 4
 _VACUUM = 20.0  # Å between the copies of a slab or a wire, which spglib has to see as a crystal
 
 
@@ -96,7 +100,11 @@ def symmetry_of(atoms: Atoms) -> Symmetry:
     """A linear molecule's infinite group is stood in for by C4v or D4h, which hold it to its axis just as well."""
     if is_periodic(atoms):
         return _space_group(atoms)
-    return Symmetry._of_molecule(*point_group(atoms.numbers, atoms.positions, MOLECULE_TOLERANCE))
+    rotations, permutations = point_group(atoms.numbers, atoms.positions, MOLECULE_TOLERANCE)
+    coarsely_rounded = np.allclose(atoms.positions, atoms.positions.round(2), rtol=0, atol=1e-6)
+    if len(atoms) <= _FEW_ATOMS and len(rotations) <= _FEW_OPERATIONS and not coarsely_rounded:
+        rotations, permutations = point_group(atoms.numbers, atoms.positions, STRICT_TOLERANCE)
+    return Symmetry._of_molecule(rotations, permutations)
 
 
 def symmetrised(atoms: Atoms, symmetry: Symmetry | None = None) -> Atoms:
