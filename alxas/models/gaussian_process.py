@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+_STRIP = 128
 _SUBSET = 320  # labels in each step of tuning
 
 
@@ -94,8 +95,17 @@ class GaussianProcess(nn.Module):
     @cached_property
     def _solved(self) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
-            factor = self._factor(self.inputs)
+            factor = torch.linalg.cholesky(self._lower_kernel(self.inputs))
             return factor, torch.cholesky_solve(self.scores.double(), factor)
+
+    def _lower_kernel(self, inputs: Tensor) -> Tensor:
+        """The half of `_noisy_kernel` that Cholesky reads, built in strips that stay in the processor's cache."""
+        kernel = inputs.new_zeros(len(inputs), len(inputs), dtype=torch.float64)
+        for start in range(0, len(inputs), _STRIP):
+            end = start + _STRIP
+            kernel[start:end, :end] = self._kernel(inputs[start:end], inputs[:end])
+        kernel.diagonal().add_(self._noise)
+        return kernel
 
     def _explained(self, inputs: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
