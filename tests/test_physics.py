@@ -5,12 +5,14 @@ import pytest
 import torch
 from ase.build import bulk, molecule
 from scipy.spatial.transform import Rotation
+from torch.nn.utils.rnn import pad_sequence
 
 import alxas
 from alxas.models.scattering.from_curves import cluster_of, inputs_of, mesh_of
 from alxas.oracle.template import Template
-from alxas.physics import solvers
+from alxas.physics import iterative
 from alxas.physics.absorption import Changes, xanes
+from alxas.physics.dense import SolveFailed
 from alxas.physics.inputs import Cluster
 
 CURVES = ("kinetic", "phase_shifts", "background", "amplitudes")
@@ -72,9 +74,9 @@ def test_disorder_damps_as_in_feff(workers):
 
 
 def test_the_solvers_agree(disordered):
-    dense, iterative = (xanes(*disordered, solver=solver) for solver in ("dense", "iterative"))
-    torch.testing.assert_close(iterative.chi, dense.chi, atol=2e-4, rtol=0)
-    torch.testing.assert_close(iterative.by_t, dense.by_t, atol=0.02 * dense.by_t.abs().max(), rtol=0)
+    dense, iterated = (xanes(*disordered, solver=solver) for solver in ("dense", "iterative"))
+    torch.testing.assert_close(iterated.chi, dense.chi, atol=2e-4, rtol=0)
+    torch.testing.assert_close(iterated.by_t, dense.by_t, atol=0.02 * dense.by_t.abs().max(), rtol=0)
 
 
 @pytest.mark.parametrize("solver", ["dense", "iterative"])
@@ -132,13 +134,50 @@ def test_turning_reordering_and_batching_change_nothing(disordered, solver):
     torch.testing.assert_close(together.by_sigma2[1], alone.by_sigma2[0][:, :, order][..., order], atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "strain", [np.zeros((3, 3)), np.diag([0.02, -0.01, 0.0]), np.full((3, 3), 0.01)], ids=["Oh", "D2h", "D3d"]
+)
+def test_symmetry_saves_work_and_changes_nothing(platinum, strain, monkeypatch):
+    inputs, cluster = inputs_of([platinum], mesh_of(platinum, resolution=4)), cluster_of(platinum, radius=5.0)
+    vectors = cluster.vectors @ torch.tensor((np.eye(3) + strain) @ Rotation.random(rng=2).as_matrix()).float()
+    cluster = replace(cluster, vectors=vectors, sigma2=1e-3 * (vectors[:, None] - vectors[:, :, None]).norm(dim=-1))
+    expected = xanes(inputs, cluster, derivatives=True, solver="iterative")
+    monkeypatch.setattr("alxas.physics.grouping.by_size", None)  # so that only the wedge can have solved it
+    monkeypatch.setattr("alxas.physics.grouping.by_shape", None)
+    found = xanes(inputs, cluster, derivatives=True)
+    for name in ("chi", "by_t", "by_kinetic", "by_vectors", "by_sigma2"):
+        assert (getattr(found, name) - getattr(expected, name)).norm() < 3e-3 * getattr(expected, name).norm()
+
+
+@pytest.mark.parametrize("broken", ["vectors", "sigma2", "l_max"])
+def test_a_symmetry_that_is_broken_is_not_used(platinum, broken):
+    inputs, cluster = inputs_of([platinum], mesh_of(platinum, resolution=4)), cluster_of(platinum, radius=5.0)
+    cluster = replace(cluster, sigma2=torch.zeros(1, 43, 43))
+    getattr(cluster, broken)[0, 1:3] += -2 if broken == "l_max" else 0.01
+    torch.testing.assert_close(
+        xanes(inputs, cluster).chi, xanes(inputs, cluster, solver="iterative").chi, atol=1e-4, rtol=0
+    )
+
+
+def test_sites_of_unlike_size_are_solved_together_as_alone(library):
+    labels = [label for label in library if label.site.absorber == "C"][::40]
+    inputs, clusters = inputs_of(labels), [cluster_of(label) for label in labels]
+    padded = [
+        pad_sequence([getattr(cluster, name)[0] for cluster in clusters], batch_first=True, padding_value=filler)
+        for name, filler in (("vectors", 0), ("potentials", 0), ("l_max", -1))
+    ]
+    alone = [xanes(inputs_of([label], inputs.mesh), cluster_of(label), solver="dense").chi for label in labels]
+    torch.testing.assert_close(xanes(inputs, Cluster(*padded)).chi, torch.cat(alone), atol=1e-3, rtol=0)
+
+
 def test_an_iteration_that_fails_gives_way_to_the_dense_solver(disordered, monkeypatch):
-    monkeypatch.setattr(solvers, "_MOST_STEPS", 1)
-    torch.testing.assert_close(xanes(*disordered, solver="iterative").chi, xanes(*disordered).chi, atol=2e-4, rtol=0)
+    monkeypatch.setattr(iterative, "_MOST_STEPS", 1)
+    iterated, dense = (xanes(*disordered, solver=solver) for solver in ("iterative", "dense"))
+    torch.testing.assert_close(iterated.chi, dense.chi, atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("solver", ["dense", "iterative"])
 def test_a_solve_that_fails_is_refused(disordered, solver):
     inputs, cluster = disordered
-    with pytest.raises(solvers.SolveFailed, match="coincide"):
+    with pytest.raises(SolveFailed, match="coincide"):
         xanes(inputs, replace(cluster, vectors=cluster.vectors.index_fill(1, torch.tensor([0, 1]), 0)), solver=solver)

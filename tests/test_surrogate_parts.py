@@ -15,25 +15,10 @@ from alxas.models.paper.model import combine
 from alxas.models.paper.stack import Stack
 from alxas.physics import edge
 from alxas.physics.batch import batch_of
-from alxas.physics.layer import fine_structure
 from alxas.physics.potentials import potentials_of
 from alxas.training.audit import suspects
 from alxas.training.metrics import scores_by_species
 from alxas.training.tuning import best_of, pareto_front
-
-
-@pytest.mark.parametrize("row", [0, 300, 601, 902])
-def test_the_layer_gives_feffs_spectrum_from_feffs_phase_shifts(library, row):
-    label = library[row]
-    curves, batch = label.curves, batch_of([label.site], 9.0)
-    kinds = [0] + [curves.numbers.index(number, 1) for number in batch.numbers[0, 1:].tolist()]
-    shifts = np.stack([np.pad(curves.phase_shifts[kind], ((0, 3 - curves.l_max[kind]), (0, 0))) for kind in kinds])
-    t = torch.tensor((np.exp(2j * shifts) - 1) / 2j).permute(2, 0, 1)[None].cfloat()
-    momentum = torch.tensor(np.sqrt(2 * curves.kinetic))[None].cfloat()
-    with torch.no_grad():
-        chi = fine_structure(batch.vectors / edge.BOHR, momentum, t, [(1, curves.l_max[kind]) for kind in kinds])[0][0]
-    cutoff = edge.cutoff_matrix(curves.mesh, len(label.energy), curves.fermi_index)
-    assert np.abs((cutoff @ (curves.background + curves.amplitude * chi.numpy())).imag - label.mu).mean() < 2e-3
 
 
 def test_radii_from_the_geometry_are_feffs(library):

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from alxas.physics.edge import BOHR
-from alxas.physics.fine_structure import Solver, fine_structure
 from alxas.physics.inputs import Cluster, ScatteringInputs
+from alxas.physics.solvers import Solver, solve
 
 
 @dataclass(frozen=True)
@@ -116,19 +116,18 @@ def xanes(inputs: ScatteringInputs, cluster: Cluster, derivatives: bool = False,
     momentum, t = inputs.momentum, inputs.t
     vectors = cluster.vectors.to(momentum.real.dtype)
     sigma2 = None if cluster.sigma2 is None else (cluster.sigma2 + cluster.sigma2.mT).to(vectors.dtype) / 2
-    traced = [x for x in (vectors, momentum, sigma2) if x is not None and x.requires_grad and torch.is_grad_enabled()]
-    derivatives = derivatives or bool(traced)
+    traced = any(tensor is not None and tensor.requires_grad for tensor in (vectors, sigma2, momentum, t))
+    derivatives = derivatives or (traced and torch.is_grad_enabled())
 
     potentials = cluster.potentials.masked_fill(cluster.l_max < 0, 0)
-    t_atoms = t.detach().take_along_dim(potentials[..., None, None], dim=1).permute(0, 3, 1, 2)
-    variances = None if sigma2 is None else sigma2.detach() / BOHR**2
-    solved = fine_structure(
+    solved = solve(
         vectors.detach() / BOHR,
+        potentials,
         cluster.l_max,
+        None if sigma2 is None else sigma2.detach() / BOHR**2,
         momentum.detach(),
-        t_atoms,
+        t.detach().permute(0, 3, 1, 2),
         inputs.final_l,
-        variances,
         derivatives,
         solver,
     )

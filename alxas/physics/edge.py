@@ -40,23 +40,6 @@ def cutoff_matrix(mesh: np.ndarray, points: int, fermi: int) -> np.ndarray:
     return weights
 
 
-def solved_energies(mesh: np.ndarray, damping: np.ndarray, fermi: int, points: int, resolution: float) -> np.ndarray:
-    """Where to solve. χ varies no faster than the photoelectron's damping allows, so high energies need few points."""
-    energy, widths = mesh.real * HARTREE, damping * HARTREE
-    chosen = [fermi]
-    for index in range(fermi + 1, points - 1):
-        if energy[index] - energy[chosen[-1]] >= resolution * (0.3 + 1.2 * np.sqrt(widths[index])):
-            chosen.append(index)
-    return np.array([*chosen, points - 1])
-
-
-def interpolation_matrix(mesh: np.ndarray, solved: np.ndarray) -> np.ndarray:
-    """(E, solved): a spline along the mesh, continued analytically up the short leg."""
-    spline = CubicSpline(mesh[solved].real, np.eye(len(solved)))
-    along = np.maximum(mesh.real, 0)
-    return np.asarray(spline(along) + 1j * np.minimum(mesh.imag - mesh[0].imag, 0)[:, None] * spline(along, 1))
-
-
 def on_grid(mu: Tensor, offsets: Tensor, mesh: Tensor, slopes: Tensor) -> Tensor:
     """`spectra.grids.resample`, differentiable in the edge's position.
 

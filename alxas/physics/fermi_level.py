@@ -15,8 +15,9 @@ from torch import Tensor
 
 from alxas.physics.batch import pick
 from alxas.physics.choices import Choices
+from alxas.physics.dense import site_traces
 from alxas.physics.edge import BOHR, HARTREE
-from alxas.physics.layer import by_shape, site_traces
+from alxas.physics.grouping import by_shape
 from alxas.physics.radial import SAMPLES, Waves, waves_in
 from alxas.physics.wells import Wells, gauss_legendre
 from alxas.structures.composition import DILUTE, SHELL_WIDTH, Radii

@@ -19,8 +19,8 @@ from torch import Tensor
 from alxas.physics.choices import Choices
 from alxas.physics.edge import HARTREE
 from alxas.physics.fermi_level import electrons_along, highest_l, returning_waves
-from alxas.physics.layer import hankel
 from alxas.physics.potentials import Potentials
+from alxas.physics.propagator import hankel
 from alxas.physics.wells import SHELLS, gauss_legendre, wells_of
 
 _DEGREES = 3  # s, p and d

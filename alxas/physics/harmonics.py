@@ -51,6 +51,13 @@ def interpolation_points(l_max: int) -> tuple[np.ndarray, np.ndarray]:
     return candidates[chosen], values[chosen]
 
 
+def rotation_matrices(rotations: np.ndarray, l_max: int) -> np.ndarray:
+    """D (G, K, K) such that Y(R x) = D Y(x), for proper or improper rotations R (G, 3, 3)."""
+    points, values = interpolation_points(l_max)
+    turned = harmonics(torch.from_numpy(points @ rotations.mT), l_max).numpy()
+    return np.asarray((np.linalg.inv(values) @ turned).mT)
+
+
 @cache
 @torch.inference_mode(False)  # the tensors are kept, and may later be differentiated through
 def _polynomials(l_max: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:

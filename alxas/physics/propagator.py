@@ -10,7 +10,7 @@ G comes in two forms: `transposed_matrix` writes it out, and `Propagator` only a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, product
 from math import pi
@@ -19,10 +19,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from alxas.physics.grouping import Group
 from alxas.physics.harmonics import degrees, gaunt, harmonics, interpolation_points
-
-Group = tuple[int, int]
-"""A run of atoms with the same highest angular momentum: how many, and that l."""
+from alxas.physics.wedge import Wedge
 
 _LARGEST_IN_SINGLE = 1e4  # `Propagator` adds all l'' together, so a larger h would drown the low ones in rounding
 
@@ -48,7 +47,8 @@ def transposed_matrix(
     vectors: (B, N, 3). momentum: (B, E) complex. sigma2: (B, N, N).
     """
     top = max(l_max for _, l_max in groups)
-    distances, angular = _distances_and_harmonics(vectors, 2 * top)
+    others = ~torch.eye(vectors.shape[1], dtype=torch.bool, device=vectors.device)
+    distances, angular = _distances_and_harmonics(vectors, vectors, others, 2 * top)
     momenta = momentum[:, None, None]
     decay = None if sigma2 is None else sigma2[..., None] * momenta**2
     radial = torch.view_as_real(hankel(distances[..., None] * momenta, 2 * top, decay=decay)).flatten(-2)
@@ -89,46 +89,70 @@ class Propagator:
     This is the diagonal form of the fast multipole method (Rokhlin, Appl. Comput. Harmon. Anal. 1, 82), with
     interpolation for its quadrature. It is exact, and with f waves a pair has 49 numbers where G has 256.
 
-    Waves are (S, K, R, N): K = (l_max + 1)² harmonics, R independent waves, N atoms.
+    Waves are (S, K, R, U), as in `waves`, on all the N atoms or else on the U of a wedge.
     """
 
-    translations: Tensor  # (S, Q, N, N): T_q[i, j] at [j, i]
+    translations: Tensor  # (S, Q, N, U): T_q[i, j] at [j, i]
     directions: Tensor  # (Q, 3)
     harmonics: Tensor  # (Q, K)
+    wedge: Wedge | None
 
-    def __call__(self, waves: Tensor) -> Tensor:
-        """G times the outgoing waves: the waves that arrive at each atom."""
-        arriving = self.in_directions(waves) @ self.translations
-        return _mixed(self.harmonics.T, arriving)
+    def __call__(self, leaving: Tensor) -> Tensor:
+        """G times the waves that leave the atoms: the waves that arrive."""
+        return _mixed(self.harmonics.T, self.sent(leaving) @ self.translations)
 
     def __getitem__(self, systems: Tensor) -> "Propagator":
-        return Propagator(self.translations[systems], self.directions, self.harmonics)
+        return replace(self, translations=self.translations.index_select(0, systems))
+
+    def from_absorber(self, states: Tensor) -> Tensor:
+        """G times unit waves that leave the first atom in the harmonics `states` (R,)."""
+        return _mixed(self.harmonics.T, self.harmonics[:, states, None] * self.translations[:, :, :1])
+
+    def among_lowest(self, count: int) -> Tensor:
+        """G[iL, jL'] among the first `count` harmonics, at (S, L' L, j, i)."""
+        lowest = self.harmonics[:, :count]
+        return _mixed((lowest[:, :, None] * lowest[:, None]).flatten(1).T, self.translations)
 
     def in_directions(self, waves: Tensor) -> Tensor:
-        """(S, K, R, N) to (S, Q, R, N)."""
+        """(S, K, R, ·) to (S, Q, R, ·)."""
         return _mixed(self.harmonics, waves)
+
+    def sent(self, leaving: Tensor) -> Tensor:
+        """(S, Q, R, N): what each of all the atoms sends in each direction."""
+        return self.in_directions(leaving if self.wedge is None else self.wedge.all_waves(leaving))
 
 
 @dataclass(frozen=True)
 class Pairs:
     """The part of a `Propagator` that the geometry of B clusters fixes, and that all energies share."""
 
-    distances: Tensor  # (B, N, N)
-    harmonics: Tensor  # (B, Q, 2 N²): each value twice, to multiply a real and an imaginary part
-    needed: Tensor  # (B, l'', N, N): 1 where the pair's two atoms couple through l'', else 0
-    sigma2: Tensor | None  # (B, N, N)
+    distances: Tensor  # (B, N, U)
+    harmonics: Tensor  # (B, Q, 2 N U): each value twice, to multiply a real and an imaginary part
+    needed: Tensor  # (B, l'', 2 N U): 1 where the pair's two atoms couple through l'', else 0
+    sigma2: Tensor | None  # (B, N, U)
     l_max: int
+    wedge: Wedge | None
 
     @classmethod
-    def of(cls, vectors: Tensor, l_max: Tensor, top: int, sigma2: Tensor | None, derivatives: bool) -> "Pairs":
-        """vectors: (B, N, 3). l_max: (B, N), at most `top`. Derivatives in position reach one l'' further."""
+    def of(
+        cls, vectors: Tensor, l_max: Tensor, top: int, sigma2: Tensor | None, wedge: Wedge | None, derivatives: bool
+    ) -> "Pairs":
+        """vectors: (B, N, 3). l_max: (B, N), from −1 to `top`. Derivatives in position need one l'' more."""
         highest = 2 * top + derivatives
-        distances, angular = _distances_and_harmonics(vectors, highest)
-        angular = angular.flatten(1, 2).mT.contiguous()
-        doubled = torch.view_as_real(torch.complex(angular, angular)).flatten(2)
-        reach = l_max[:, :, None] + l_max[:, None] + derivatives
-        needed = torch.arange(highest + 1, device=vectors.device)[:, None, None] <= reach[:, None]
-        return cls(distances, doubled, needed.to(vectors.dtype), sigma2, top)
+        atoms = torch.arange(vectors.shape[1], device=vectors.device)
+        targets = atoms if wedge is None else wedge.atoms
+        source_l, target_l = l_max[:, :, None], l_max[:, None, targets]
+        coupled = (atoms[:, None] != targets) & (source_l >= 0) & (target_l >= 0)
+        distances, angular = _distances_and_harmonics(vectors, vectors[:, targets], coupled, highest)
+        reach = (source_l + target_l + derivatives).flatten(1)
+        needed = torch.arange(highest + 1, device=vectors.device)[:, None] <= reach[:, None]
+        variances = None if sigma2 is None else sigma2[:, :, targets]
+        return cls(distances, _twice(angular.flatten(1, 2).mT), _twice(needed.to(vectors.dtype)), variances, top, wedge)
+
+    @property
+    def elements(self) -> int:
+        """The complex numbers in the propagator at one energy."""
+        return self.harmonics.numel() // 2
 
     def propagator(self, momentum: Tensor) -> Propagator:
         """For momenta (B, E), so that S = B E. It is in double precision where single would not do."""
@@ -136,33 +160,40 @@ class Pairs:
         momenta = momentum[..., None, None]
         decay = None if self.sigma2 is None else self.sigma2[:, None] * momenta**2
         radial = hankel(self.distances[:, None] * momenta, highest, dim=2, decay=decay)
-        radial = (torch.view_as_real(radial) * self.needed[:, None, ..., None]).flatten(3)  # (B, E, l'', 2 N²)
-        if radial.amax() > _LARGEST_IN_SINGLE or radial.amin() < -_LARGEST_IN_SINGLE:
+        radial = torch.view_as_real(radial).flatten(3).mul_(self.needed[:, None])  # (B, E, l'', 2 N U)
+        least, most = radial.aminmax()
+        if torch.maximum(-least, most) > _LARGEST_IN_SINGLE:
             radial = radial.double()
 
         products = radial.new_empty(*momentum.shape, *self.harmonics.shape[1:])  # Y_L'' h_l''
         for degree in range(highest + 1):
             orders = slice(degree**2, (degree + 1) ** 2)
             torch.mul(self.harmonics[:, None, orders], radial[:, :, degree, None], out=products[:, :, orders])
+        products = products.view(momentum.numel(), -1, *self.distances.shape[1:], 2)
         directions, values, weights = _directions(highest, radial.dtype, radial.device)
-        atoms = self.distances.shape[-1]
-        translations = torch.view_as_complex((weights @ products).view(-1, len(values), atoms, atoms, 2))
-        return Propagator(translations, directions, values[:, : (self.l_max + 1) ** 2].contiguous())
+        translations = _mixed(weights, torch.view_as_complex(products))
+        return Propagator(translations, directions, values[:, : (self.l_max + 1) ** 2].contiguous(), self.wedge)
 
 
-def _mixed(matrix: Tensor, waves: Tensor) -> Tensor:
-    """A real matrix times the second axis of complex waves (S, ·, R, N)."""
-    parts = torch.view_as_real(waves).flatten(2)
-    mixed = torch.bmm(matrix.expand(len(waves), -1, -1), parts)
-    return torch.view_as_complex(mixed.unflatten(2, (*waves.shape[2:], 2)))
+def _mixed(matrix: Tensor, values: Tensor) -> Tensor:
+    """A real matrix times the second axis of complex values (S, ·, ·, ·)."""
+    parts = torch.view_as_real(values).flatten(2)
+    mixed = torch.bmm(matrix.expand(len(values), -1, -1), parts)
+    return torch.view_as_complex(mixed.unflatten(2, (*values.shape[2:], 2)))
 
 
-def _distances_and_harmonics(vectors: Tensor, l_max: int) -> tuple[Tensor, Tensor]:
-    """|r_j − r_i| as (B, i, j), and Y(r_j − r_i) as (B, i, j, harmonics), which is 0 for i = j."""
-    same = torch.eye(vectors.shape[1], dtype=vectors.dtype, device=vectors.device)[..., None]
-    separations = vectors[:, None] - vectors[:, :, None] + 10 * same  # any length will do that keeps h small
+def _twice(values: Tensor) -> Tensor:
+    """(..., n) to (..., 2 n)."""
+    values = values.contiguous()
+    return torch.view_as_real(torch.complex(values, values)).flatten(-2)
+
+
+def _distances_and_harmonics(sources: Tensor, targets: Tensor, coupled: Tensor, l_max: int) -> tuple[Tensor, Tensor]:
+    """From sources (B, N, 3) to targets (B, U, 3): the distances (B, N, U), and the harmonics, 0 unless `coupled`."""
+    coupled = coupled[..., None]
+    separations = torch.where(coupled, targets[:, None] - sources[:, :, None], 10.0)  # any length that keeps h small
     distances = torch.linalg.vector_norm(separations, dim=-1)
-    return distances, harmonics(separations / distances[..., None], l_max) * (1 - same)
+    return distances, harmonics(separations / distances[..., None], l_max) * coupled
 
 
 @cache
