@@ -102,14 +102,15 @@ def muffin_tin_radii(norman: Tensor, neighbours_norman: Tensor, distances: Tenso
     return torch.stack([1.15 * touching, 0.3 * touching + 0.7 * norman, shortest / 1.06]).amin(dim=0)
 
 
-def well_radii(muffin_tin: Tensor, choices: Choices) -> Tensor:
-    """(B, P) where each well ends: at the first point of FEFF's grid beyond the muffin tin. Must agree with `fixvar`.
+def well_radii(muffin_tin: Tensor, choices: Choices) -> tuple[Tensor, Tensor]:
+    """(B, P) where each well ends, and which point of FEFF's grid that is: the first beyond the muffin tin.
 
     Held choices keep the ratio of the two radii, so that the well then follows the muffin tin without steps.
+    Must agree with `fixvar`.
     """
     log_radius = muffin_tin.detach().log()
-    next_point = GRID_START + GRID_STEP * torch.ceil((log_radius - GRID_START) / GRID_STEP)
-    return muffin_tin * choices("overhang", next_point - log_radius).exp()
+    point = choices("last point", torch.ceil((log_radius - GRID_START) / GRID_STEP))
+    return muffin_tin * choices("overhang", GRID_START + GRID_STEP * point - log_radius).exp(), point
 
 
 def exchange_correlation(density: Tensor) -> Tensor:

@@ -47,6 +47,7 @@ class Potentials:
     norman: Tensor  # (B, P) radii
     muffin_tin: Tensor  # (B, P) radii
     well: Tensor  # (B, P) the radius at which each well really ends
+    last_point: Tensor  # (B, P) which point of FEFF's radial grid that is
 
     @property
     def shares(self) -> Tensor:
@@ -90,8 +91,10 @@ def potentials_of(batch: Batch, elements: Tensor, choices: Choices | None = None
     neighbours = _neighbours(positions, batch.numbers, kinds, centres, choices)
     norman = feff_rules.norman_radii(numbers, neighbours.numbers, neighbours.distances)
     muffin_tin = feff_rules.muffin_tin_radii(norman, neighbours.of(norman), neighbours.distances)
-    well = feff_rules.well_radii(muffin_tin, choices)
-    return Potentials(kinds, positions, batch.numbers, numbers, counts, neighbours, norman, muffin_tin, well)
+    well, last_point = feff_rules.well_radii(muffin_tin, choices)
+    return Potentials(
+        kinds, positions, batch.numbers, numbers, counts, neighbours, norman, muffin_tin, well, last_point
+    )
 
 
 def _belongs(kinds: Tensor, numbers: Tensor, count: int) -> Tensor:

@@ -35,9 +35,10 @@ _FEWEST_TO_TUNE = 16
 _FEWEST_GROUPS = 4
 _FLOOR_SAMPLE = 64
 _PROBE = 0.05 / HARTREE  # by which a level is moved, to find what that does to the curves
-# Errors per unit of a process's deviation, and per unit by which counting moved the Fermi level.
-_FERMI_ERROR, _WELL_ERROR = 0.15 / HARTREE, 0.3 / HARTREE
-_COUNTING_ERROR = 0.25
+# Errors per unit of a process's deviation: the most likely on 48 strained and rattled geometries of 16 metals, oxides,
+# complexes and molecules, each predicted from one label. The background's is relative.
+_FERMI_ERROR, _WELL_ERROR, _BACKGROUND_ERROR = 0.4 / HARTREE, 1.3 / HARTREE, 0.014
+_COUNTING_RANGE = 5 / HARTREE  # a count that moves the Fermi level by s errs by s² over this
 
 
 @dataclass(frozen=True)
@@ -156,22 +157,24 @@ class Correction:
         if site_deviation is None:
             return Estimate(inputs, wells.potentials.kinds)
         counted_shift = effects.fermi_level - learned.fermi_level
-        fermi_error = torch.hypot(_FERMI_ERROR * site_deviation, _COUNTING_ERROR * counted_shift)
+        fermi_error = torch.hypot(_FERMI_ERROR * site_deviation, counted_shift.square() / _COUNTING_RANGE)
         well_errors = [_WELL_ERROR * deviation for name in names if (deviation := predictions[name][1]) is not None]
-        errors = self._errors(wells, effects, inputs, torch.stack([fermi_error, *well_errors], dim=1))
+        background_error = _BACKGROUND_ERROR * site_deviation
+        errors = self._errors(wells, effects, inputs, torch.stack([fermi_error, *well_errors, background_error], dim=1))
         return Estimate(inputs, wells.potentials.kinds, errors)
 
     def _errors(self, wells: Wells, effects: SelfConsistency, inputs: ScatteringInputs, sizes: Tensor) -> Changes:
-        """The members, for independent errors (B, 1 + P) of the Fermi level and of each well's depth."""
+        """The members, for independent errors (B, P + 2) of the Fermi level, each well's depth and the background."""
         probes = [replace(effects, fermi_level=effects.fermi_level + _PROBE)]
         for potential in range(effects.amounts.shape[1]):
             amounts = effects.amounts.clone()
             amounts[:, potential, 1] += _PROBE
             probes.append(replace(effects, amounts=amounts))
         moved = [self.physics.inputs(wells, probe) for probe in probes]
+        moved.append(replace(inputs, background=inputs.background * (1 + _PROBE)))
         # Rows of cosines are orthogonal, so the members' mean square is the sum of the errors' squares.
-        members = torch.arange(max(self.members, len(probes) + 1), device=sizes.device)
-        draws = 2**0.5 * torch.cos(pi / len(members) * (members[:, None] + 0.5) * (1 + members[: len(probes)]))
+        members = torch.arange(max(self.members, len(moved) + 1), device=sizes.device)
+        draws = 2**0.5 * torch.cos(pi / len(members) * (members[:, None] + 0.5) * (1 + members[: len(moved)]))
         weights = (draws * sizes[:, None] / _PROBE).to(inputs.kinetic)
 
         def mixed(differences: list[Tensor]) -> Tensor:
@@ -232,5 +235,8 @@ def _features_of(wells: Wells, elements: list[int]) -> Tensor:
     mean = (shares[..., None] * own).sum(dim=1)
     is_element = potentials.numbers[..., None] == potentials.numbers.new_tensor(elements)
     composition = (shares[..., None] * is_element).sum(dim=1) / 0.02
-    whole = torch.cat([mean, own[:, 0] / 2, wells.interstitial[:, None] * HARTREE / 0.5, composition], dim=1)
+    # FEFF's background jumps by a few per cent from one radial point to the next, as far as the well ends in a step.
+    alternation = torch.cos(pi * potentials.last_point[:, :1]) * wells.profile[:, 0, -1:] * HARTREE / 3
+    level = wells.interstitial[:, None] * HARTREE / 0.5
+    whole = torch.cat([mean, own[:, 0] / 2, alternation, level, composition], dim=1)
     return torch.cat([own, whole[:, None].expand(-1, own.shape[1], -1) / 2], dim=-1)

@@ -13,6 +13,7 @@ from alxas.dataset.labels import Label, spectra_on
 from alxas.errors import AlxasError
 from alxas.models.calibration import Calibration, rescaled
 from alxas.models.model import DifferentiableModel, HeldOut
+from alxas.models.protocol import enough_to_fit
 from alxas.models.scattering.correction import Correction
 from alxas.models.scattering.held import HeldScattering
 from alxas.models.scattering.layout import Estimate, Layout, Learner, curves_of, radii_of
@@ -32,7 +33,7 @@ from alxas.structures.sites import Site
 Answer = TypeVar("Answer")
 MOST_LABELS = 4000
 _LEARNERS: dict[str, Callable[[Layout], Learner]] = {Correction.name: Correction, Regression.name: Regression}
-_EXPECTED = Calibration(pointwise=2.0, sitewide=1.5, relative=0.001, correlation=0.5)
+_EXPECTED = Calibration(pointwise=1.0, sitewide=0.2, relative=0.001, correlation=0.5)
 """The `correction` learner's members are of the size of its errors on the systems that it was designed on."""
 _FEWEST_LEFT_OUT, _MOST_LEFT_OUT = 4, 16  # for that learner, whose clusters can take a second each
 
@@ -159,7 +160,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         labels = [label for label in labels if label.packed_curves]
         own = [label for label in labels if label.site.absorber == self.absorber]
         is_regression = warm and isinstance(self.learner, Regression)
-        regresses = len(own) > 1 and suits_regression(labels, curves_of(own[0]).edge, is_regression)
+        regresses = enough_to_fit(own) and suits_regression(labels, curves_of(own[0]).edge, is_regression)
         if not warm or regresses != is_regression:
             layout = Layout.of(own[0], sorted(self.domain.elements), self.energy[0], settings.resolution, self.device)
             self._set_learner(Regression(layout) if regresses else Correction(layout))

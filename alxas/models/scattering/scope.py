@@ -13,7 +13,8 @@ from alxas.structures.sites import geometry_key
 
 SMALL_CLUSTER = 64
 """The most atoms that may scatter for the `regression` learner."""
-FEWEST_TO_REGRESS = 200
+FEWEST_TO_REGRESS = 48
+"""Geometries from which that learner is the more accurate, on QM9."""
 _HEAVIEST_TO_REGRESS = atomic_numbers["Ar"]
 _BEYOND_SCATTERING = ("DEBY", "SIG2", "SIG3", "SFCO", "CORR", "MULT")
 """Cards by which FEFF changes the spectrum in ways that its curves do not show."""
