@@ -17,6 +17,7 @@ VERSION = 2
 _MOST_BYTES = 1 << 26
 _KNEE = 3e-3  # a value is kept to a step times its size above the knee, and to a step times the knee below it
 _STEP = 2e-4
+_NEAR_EDGE_STEP = 4e-5  # at a sharp resonance, background and fine structure are both large and nearly cancel
 _ENERGY_STEP = 1e-5  # an energy's error is multiplied by a path's length in the phase
 _DIFFERENCES = 2
 _ARRAYS = ("mesh", "kinetic", "background", "amplitudes", "phase_shifts", "cross_section")
@@ -68,10 +69,13 @@ class Curves:
         return self.fermi_level - float(self.kinetic[self.fermi_index].real)
 
     def pack(self, exafs: "Curves | None" = None) -> bytes:
-        """These near-edge curves and those for EXAFS, in about a fifth of their size in single precision."""
-        sets = [self] if exafs is None else [self, exafs]
-        header = {"version": VERSION, "sets": [_description(curves) for curves in sets]}
-        body = b"".join(_encode(_rows(curves)) for curves in sets)
+        """These near-edge curves and those for EXAFS, in about a quarter of their size in single precision."""
+        descriptions = [_description(self) | {"step": _NEAR_EDGE_STEP}]
+        body = _encode(_rows(self), _NEAR_EDGE_STEP)
+        if exafs is not None:
+            descriptions.append(_description(exafs))
+            body += _encode(_rows(exafs), _STEP)
+        header = {"version": VERSION, "sets": descriptions}
         return zlib.compress(json.dumps(header).encode() + b"\n" + body, 9)
 
     @staticmethod
@@ -110,7 +114,8 @@ def _unpack(packed: bytes, most: int) -> list[Curves]:
         count = plain.pop("rows")
         size = 8 * count * plain.pop("energies")
         final_l = plain.pop("final_l")
-        sets.append(_from_rows(_decode(body[:size], count, _steps(count)), final_l, plain))
+        steps = _steps(count, plain.pop("step", _STEP))
+        sets.append(_from_rows(_decode(body[:size], count, steps), final_l, plain))
         body = body[size:]
     return sets
 
@@ -129,15 +134,15 @@ def _from_rows(rows: np.ndarray, final_l: list[int], plain: dict[str, Any]) -> C
     )
 
 
-def _steps(count: int) -> np.ndarray:
+def _steps(count: int, step: float) -> np.ndarray:
     """(count, 1): the first two rows are energies."""
-    return np.where(np.arange(count) < 2, _ENERGY_STEP, _STEP)[:, None]
+    return np.where(np.arange(count) < 2, _ENERGY_STEP, step)[:, None]
 
 
-def _encode(rows: np.ndarray) -> bytes:
+def _encode(rows: np.ndarray, step: float) -> bytes:
     """Rounded, differenced along energy, and with the integers' bytes in planes, most of which are then zeros."""
     parts = np.stack([rows.real, rows.imag])
-    integers = np.rint(np.arcsinh(parts / _KNEE) / _steps(len(rows))).astype(np.int32)
+    integers = np.rint(np.arcsinh(parts / _KNEE) / _steps(len(rows), step)).astype(np.int32)
     for _ in range(_DIFFERENCES):
         integers = np.diff(integers, prepend=np.int32(0))
     zigzag = ((integers << 1) ^ (integers >> 31)).astype("<u4")

@@ -42,8 +42,8 @@ class EnergyMesh:
         points = int(mesh.real.argmax()) + 1
         contour = edge.contour(mesh, points, fermi_index)
         cutoff = edge.cutoff_matrix(mesh, points, fermi_index).T[contour]
-        error = sampling.allowed_error(scatterers, resolution)
-        chosen, filling = sampling.sampled(kinetic[contour], abs(cutoff).sum(axis=1), contour >= points, error)
+        weights = abs(cutoff).sum(axis=1)
+        chosen, filling = sampling.sampled(kinetic[contour], weights, contour >= points, scatterers, resolution)
         solved = contour[chosen]
         # Slopes come from the filled-in values, by central differences along the contour.
         slope = np.gradient(filling, axis=1)[:, chosen] / np.gradient(mesh[contour])[chosen]

@@ -10,24 +10,22 @@ import numpy as np
 
 _LENGTHS = (1.0, 4.0, 16.0, 64.0)  # bohr; the power of paths falls off as a mixture of exponentials with these ranges
 _ATOMIC_POWER, _ATOMIC_LENGTH = 0.5, 0.6  # the atom's own absorption and phase, which may turn the other way
-_LEG_IMPORTANCE = 4.0  # towards the real axis resonances sharpen faster than the damping alone says
+_LEG_IMPORTANCE = 16.0  # towards the real axis resonances sharpen faster than the damping alone says
 _FINEST, _COARSEST = 0.0015, 0.006  # the error allowed, against fine structure of size 1
 _ERROR_TIMES_ATOMS = 0.12
-
-
-def allowed_error(scatterers: int | None, resolution: float) -> float:
-    """A larger cluster has more long paths than the covariance supposes, so it is held to a smaller error."""
-    error = _FINEST if scatterers is None else np.clip(_ERROR_TIMES_ATOMS / scatterers, _FINEST, _COARSEST)
-    return float(error * resolution**3)
+_FEWEST = 32  # energies; where a broad core hole asks for fewer, it also raises the weight of the little known leg
 
 
 def sampled(
-    kinetic: np.ndarray, weights: np.ndarray, on_leg: np.ndarray, error: float
+    kinetic: np.ndarray, weights: np.ndarray, on_leg: np.ndarray, scatterers: int | None, resolution: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which E of M energies to solve at, and the matrix (E, M) that fills in all M from them.
 
     kinetic: (M,) complex. weights: (M,), how much each energy counts in the spectrum. on_leg: (M,) boolean.
+    `resolution` scales the spacing.
     """
+    error = _allowed_error(scatterers) * resolution**3
+    fewest = min(_FEWEST / resolution, len(kinetic))
     covariance = _covariance(np.sqrt(2 * kinetic)) + (error / 10) ** 2 * np.eye(len(kinetic))
     importance = np.minimum(np.where(on_leg, _LEG_IMPORTANCE, 1) * weights, 1)
     # The ends of the spectrum come first. Then each step takes the energy that is known worst: a pivoted Cholesky.
@@ -39,13 +37,18 @@ def sampled(
         chosen.append(pivot)
         unexplained -= np.outer(unexplained[:, pivot], unexplained[pivot]) / unexplained[pivot, pivot]
         errors = importance * np.sqrt(unexplained.diagonal().real.clip(min=0))
-        errors[chosen] = 0
-        if not waiting and errors.max() > error:
+        errors[chosen] = -1
+        if not waiting and (errors.max() > error or len(chosen) < fewest):
             waiting.append(int(errors.argmax()))
     solved = np.sort(chosen)
     filling = np.linalg.solve(covariance[np.ix_(solved, solved)].T, covariance[:, solved].T)
     filling[-1] += 1 - filling.sum(axis=0)  # a constant is to stay constant
     return solved, filling
+
+
+def _allowed_error(scatterers: int | None) -> float:
+    """A larger cluster has more long paths than the covariance supposes, so it is held to a smaller error."""
+    return _FINEST if scatterers is None else float(np.clip(_ERROR_TIMES_ATOMS / scatterers, _FINEST, _COARSEST))
 
 
 def _covariance(momentum: np.ndarray) -> np.ndarray:
