@@ -69,6 +69,7 @@ def transposed_matrix(
 
 
 @cache
+@torch.inference_mode(False)  # the tensors are kept, and may later index what is differentiated
 def channels(groups: tuple[Group, ...], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The atom, the harmonic L and its l, of each of the n rows of `transposed_matrix`."""
     per_atom = [degrees(l_max) for atoms, l_max in groups for _ in range(atoms)]

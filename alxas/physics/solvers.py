@@ -7,7 +7,7 @@ Only a few energies are held at a time, so memory grows as the square of the ato
 Shapes: B sites, N atoms, P potentials, L values of l, C final states, E energies.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -64,16 +64,31 @@ def solve(
         by_sigma2=t.new_zeros(*shape, atoms, atoms) if derivatives and sigma2 is not None else None,
     )
     unsolved = torch.ones_like(momentum, dtype=torch.bool)
-    problem = _Problem(vectors, kinds, l_max, sigma2, momentum, t_atoms, final_l, response, unsolved)
+    problem = _Problem(vectors, l_max, sigma2, momentum, t_atoms, final_l, derivatives, response, unsolved)
     if solver == "auto":
-        large = grouping.matrix_size(l_max) > _LARGEST_DENSE
-        problem.on_wedges(large)
-        problem.iteratively(large)
+        problem.solve_on_wedges(kinds)
+        problem.solve_iteratively(grouping.matrix_size(l_max) > _LARGEST_DENSE)
     elif solver == "iterative":
-        problem.iteratively(unsolved.any(dim=1))
-    problem.densely()
+        problem.solve_iteratively(True)
+    problem.solve_densely()
     response.by_t.mul_(scatters[:, :, None])
     return response
+
+
+@dataclass(frozen=True)
+class _Set:
+    """R of the batch's sites that are solved together, each with n of its atoms."""
+
+    rows: Tensor  # (R,)
+    order: Tensor  # (R, n)
+    vectors: Tensor  # (R, n, 3)
+    l_max: Tensor  # (R, n)
+    sigma2: Tensor | None  # (R, n, n)
+    t: Tensor  # (R, E, K, 1, n), by harmonic
+    top: int  # the highest l of the K harmonics
+
+    def pairs(self, wedge: Wedge | None, derivatives: bool) -> Pairs:
+        return Pairs.of(self.vectors, self.l_max, self.top, self.sigma2, wedge, derivatives)
 
 
 @dataclass(frozen=True)
@@ -81,75 +96,91 @@ class _Problem:
     """A batch, its response so far, and what is left. Each solver takes what it can of that."""
 
     vectors: Tensor  # (B, N, 3)
-    kinds: Tensor  # (B, N), equal for atoms that scatter alike
     l_max: Tensor  # (B, N)
     sigma2: Tensor | None  # (B, N, N)
     momentum: Tensor  # (B, E)
     t: Tensor  # (B, E, N, L)
     final_l: tuple[int, ...]
+    derivatives: bool
     response: Response
     unsolved: Tensor  # (B, E)
 
-    def on_wedges(self, sites: Tensor) -> None:
-        """Those of the chosen sites (B,) that are symmetric."""
+    @property
+    def states(self) -> Tensor:
+        return final_states(self.final_l, self.t.device)
+
+    def solve_on_wedges(self, kinds: Tensor) -> None:
+        """The sites that are symmetric. kinds: (B, N), equal for atoms that scatter alike."""
         counts = (self.l_max >= 0).sum(dim=1)
-        states = final_states(self.final_l, self.t.device)
-        for row in torch.nonzero(sites & (counts >= _FEWEST_ATOMS_FOR_WEDGE)):
-            order = grouping.atom_order(self.l_max[row])[:, : int(counts[row])]
-            atoms = row, order[0]
-            sigma2 = self._variances(row, order)
-            top = self._top(row)
-            wedge = Wedge.of(self.vectors[atoms], self.kinds[atoms], None if sigma2 is None else sigma2[0], top, states)
-            if wedge is not None:
-                self._solve_set(row, order, wedge=wedge)
+        for row in torch.nonzero(counts >= _FEWEST_ATOMS_FOR_WEDGE):
+            site = self._set(row, grouping.atom_order(self.l_max[row])[:, : int(counts[row])])
+            sigma2 = None if site.sigma2 is None else site.sigma2[0]
+            if wedge := Wedge.of(site.vectors[0], kinds[row, site.order[0]], sigma2, site.top, self.states):
+                self._iterate(site, wedge)
 
-    def iteratively(self, sites: Tensor) -> None:
-        self._in_sets(sites & self.unsolved.any(dim=1), dense=False)
+    def solve_iteratively(self, sites: Tensor | bool) -> None:
+        (left,) = torch.where(self.unsolved.any(dim=1) & sites)
+        if len(left):
+            for rows, order in grouping.by_size(self.l_max[left], self.momentum.shape[1]):
+                self._iterate(self._set(left[rows], order), wedge=None)
 
-    def densely(self) -> None:
-        self._in_sets(self.unsolved.any(dim=1), dense=True)
+    def solve_densely(self) -> None:
+        (left,) = torch.where(self.unsolved.any(dim=1))
+        if len(left):
+            for rows, order, groups in grouping.by_shape(self.l_max[left], self.momentum.shape[1]):
+                self._factorise(self._set(left[rows], order), groups)
 
-    def _in_sets(self, sites: Tensor, dense: bool) -> None:
-        (chosen,) = torch.where(sites)
-        if len(chosen):
-            sets: Callable = grouping.by_shape if dense else grouping.by_size
-            for rows, order, *_ in sets(self.l_max[chosen], self.momentum.shape[1]):
-                self._solve_set(chosen[rows], order, dense)
-
-    def _solve_set(self, rows: Tensor, order: Tensor, dense: bool = False, wedge: Wedge | None = None) -> None:
-        """The sites `rows` (R,) with their atoms in `order` (R, n), a chunk of energies at a time."""
-        device = self.t.device
-        vectors, l_max = self.vectors[rows[:, None], order], self.l_max[rows[:, None], order]
-        sigma2 = self._variances(rows, order)
-        top = self._top(rows)
-        states = final_states(self.final_l, device)
-        derivatives = self.response.by_vectors is not None
-        t = self._t_by_harmonic(rows, order if wedge is None else order[:, wedge.atoms], top)
-
-        pairs = Pairs.of(vectors, l_max, top, sigma2, wedge, derivatives) if derivatives or not dense else None
-        iteration = None if dense else Iteration(l_max, states, _DERIVATIVE_TOLERANCE if derivatives else _TOLERANCE)
-        elements = len(rows) * int(grouping.matrix_size(l_max[0])) ** 2 if pairs is None or dense else pairs.elements
-        (energies,) = torch.where(self.unsolved[rows].any(dim=0))
-        for chunk in energies.flip(0).split(grouping.at_once(elements, device)):
-            momentum, t_chunk = self.momentum[rows[:, None], chunk], t[:, chunk].flatten(0, 1)
-            propagator = None if pairs is None else pairs.propagator(momentum)
-            if iteration is None or propagator is None:
-                waves = solve_densely(vectors, momentum, t_chunk, grouping.groups_of(l_max[0]), states, sigma2)
-            else:
-                waves = iteration.solve(propagator, t_chunk.to(propagator.translations))
-            if derivatives and propagator is not None:
-                part = full_response_of(waves, self.final_l, propagator, momentum.flatten(), sigma2 is not None)
+    def _iterate(self, sites: _Set, wedge: Wedge | None) -> None:
+        pairs = sites.pairs(wedge, self.derivatives)
+        iteration = Iteration(sites.l_max, self.states, _DERIVATIVE_TOLERANCE if self.derivatives else _TOLERANCE)
+        for energies, momentum, t in self._chunks(sites, pairs.elements):
+            propagator = pairs.propagator(momentum)
+            t_solved = t if wedge is None else t[..., wedge.atoms]
+            waves = iteration.solve(propagator, t_solved.to(propagator.translations))
+            if self.derivatives:
+                part = full_response_of(waves, self.final_l, propagator, momentum.flatten(), self.sigma2 is not None)
             else:
                 part = response_of(waves, self.final_l, wedge)
-            self._record(part, rows, chunk, order)
-            self.unsolved[rows[:, None], chunk] = ~waves.converged.view_as(momentum)
+            self._record(sites, energies, part, waves.converged)
 
-    def _record(self, part: Response, rows: Tensor, energies: Tensor, order: Tensor) -> None:
-        """Puts the response of the systems rows × energies in its place, with the atoms in the caller's order."""
+    def _factorise(self, sites: _Set, groups: list[grouping.Group]) -> None:
+        pairs = sites.pairs(None, derivatives=True) if self.derivatives else None
+        elements = len(sites.rows) * int(grouping.matrix_size(sites.l_max[0])) ** 2
+        for energies, momentum, t in self._chunks(sites, elements):
+            waves = solve_densely(sites.vectors, momentum, t, groups, self.states, sites.sigma2)
+            if pairs is None:
+                part = response_of(waves, self.final_l, wedge=None)
+            else:
+                propagator = pairs.propagator(momentum)
+                part = full_response_of(waves, self.final_l, propagator, momentum.flatten(), self.sigma2 is not None)
+            self._record(sites, energies, part, waves.converged)
+
+    def _set(self, rows: Tensor, order: Tensor) -> _Set:
+        atoms = rows[:, None], order
+        pairs = rows[:, None, None], order[:, :, None], order[:, None]
+        top = max(1, int(self.l_max[atoms].max()))  # the preconditioner takes p waves
+        t = self.t[rows].take_along_dim(order[:, None, :, None], dim=2)
+        t = torch.nn.functional.pad(t, (0, top + 1 - t.shape[-1]))
+        t_by_harmonic = t.mT[:, :, torch.tensor(degrees(top), device=t.device), None]
+        sigma2 = None if self.sigma2 is None else self.sigma2[pairs]
+        return _Set(rows, order, self.vectors[atoms], self.l_max[atoms], sigma2, t_by_harmonic, top)
+
+    def _chunks(self, sites: _Set, elements: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """The unsolved energies from the highest down, e at a time: indices (e,), momenta (R, e), t (R e, K, 1, n).
+
+        `elements` is the size of the sites' propagators at one energy.
+        """
+        (left,) = torch.where(self.unsolved[sites.rows].any(dim=0))
+        for energies in left.flip(0).split(grouping.at_once(elements, left.device)):
+            yield energies, self.momentum[sites.rows[:, None], energies], sites.t[:, energies].flatten(0, 1)
+
+    def _record(self, sites: _Set, energies: Tensor, part: Response, converged: Tensor) -> None:
+        """Puts the response of the sites at these energies in its place, with the atoms in the caller's order."""
         whole = self.response
-        systems = rows.repeat_interleave(len(energies)), energies.repeat(len(rows))
-        atoms = order.repeat_interleave(len(energies), dim=0)
+        systems = sites.rows.repeat_interleave(len(energies)), energies.repeat(len(sites.rows))
+        atoms = sites.order.repeat_interleave(len(energies), dim=0)
         site, energy = systems[0][:, None], systems[1][:, None]
+        self.unsolved[systems] = ~converged
         whole.chi[systems] = part.chi.to(whole.chi)
         by_t = torch.nn.functional.pad(part.by_t, (0, whole.by_t.shape[-1] - part.by_t.shape[-1]))
         whole.by_t[site, energy, :, atoms] = by_t.transpose(1, 2).to(whole.chi)
@@ -158,17 +189,3 @@ class _Problem:
         if whole.by_sigma2 is not None and part.by_sigma2 is not None:
             pairs = site[..., None], energy[..., None], slice(None), atoms[:, :, None], atoms[:, None]
             whole.by_sigma2[pairs] = part.by_sigma2.movedim(1, -1).to(whole.chi)
-
-    def _top(self, rows: Tensor) -> int:
-        """The highest l of these sites, and at least the p that the preconditioner takes."""
-        return max(1, int(self.l_max[rows].max()))
-
-    def _variances(self, rows: Tensor, order: Tensor) -> Tensor | None:
-        """(R, n, n)."""
-        return None if self.sigma2 is None else self.sigma2[rows[:, None, None], order[:, :, None], order[:, None]]
-
-    def _t_by_harmonic(self, rows: Tensor, atoms: Tensor, top: int) -> Tensor:
-        """(R, E, K, 1, n) for the atoms (R, n)."""
-        t = self.t[rows].take_along_dim(atoms[:, None, :, None], dim=2)
-        t = torch.nn.functional.pad(t, (0, top + 1 - t.shape[-1]))
-        return t.mT[:, :, torch.tensor(degrees(top), device=t.device), None]
