@@ -26,12 +26,11 @@ def _from_version_1(description: Description, tensors: Tensors) -> tuple[Descrip
     if description["recipe"] == "scattering":
         tensors = _renamed(tensors, {"layer": "mesh"})
         tensors["branches"] = tensors.pop("mesh.branches")
-        description["values"] = {
+        description["values"] = description["values"] | {
             "learner": "regression",
             "learner_version": 1,
             "edge": "K",
             "elements": tensors.pop("mesh.elements").tolist(),
-            "l_max": description["values"]["l_max"],
         }
     return description, tensors
 

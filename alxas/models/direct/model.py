@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from alxas.dataset.labels import Label, spectra_on
 from alxas.dataset.splits import lasting_split
+from alxas.models.bonding import KnownBonds
 from alxas.models.direct.network import DirectSettings, Inputs, Network
 from alxas.models.direct.training import default_steps, train_network
 from alxas.models.model import MOST_CALIBRATED, DifferentiableModel, HeldOut, each_result
@@ -25,6 +26,7 @@ class Direct(DifferentiableModel[DirectSettings]):
     takes_new_elements = True
 
     networks: list[Network]
+    known_bonds: KnownBonds
     _first_labels: int
     """How many the networks were last trained on from nothing."""
 
@@ -40,7 +42,8 @@ class Direct(DifferentiableModel[DirectSettings]):
             return self._members(self.batch(sites))
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
-        inputs = Inputs.of(self.batch(sites), self.radius)
+        batch = self.batch(sites)
+        inputs = Inputs.of(batch, self.radius)
         outputs = [network(inputs) for network in self.networks]
         spreads = [network.spread(*output[1:]) for network, output in zip(self.networks, outputs, strict=True)]
         mean, spread = outputs[0][0], spreads[0]
@@ -48,7 +51,8 @@ class Direct(DifferentiableModel[DirectSettings]):
             variance, mean = torch.var_mean(torch.stack([output[0] for output in outputs]), dim=0, correction=0)
             spread = (variance + torch.stack(spreads).square().mean(dim=0)).sqrt()
         expected = outputs[0][1] if len(outputs) == 1 else torch.stack([output[1] for output in outputs]).mean(dim=0)
-        return mean, spread, torch.stack([spread, expected], dim=1).mean(dim=2).log()
+        hints = torch.stack([spread, expected], dim=1).mean(dim=2).log()
+        return mean, spread * self.known_bonds.widening(batch), hints
 
     def _members(self, batch: Batch) -> Tensor:
         inputs = Inputs.of(batch, self.radius)
@@ -69,8 +73,10 @@ class Direct(DifferentiableModel[DirectSettings]):
         else:
             self.networks = [self._new_network(spectra, rng) for _ in range(settings.members)]
             self._first_labels = len(labels)
-        chunks = (sites[start : start + 4096] for start in range(0, len(sites), 4096))
-        batch = joined([batch_of(chunk, self.radius) for chunk in chunks])
+        chunks = [batch_of(sites[start : start + 4096], self.radius) for start in range(0, len(sites), 4096)]
+        self.known_bonds = (self.known_bonds if warm else KnownBonds()).with_those_of(chunks)
+        batch = joined(chunks)
+        del chunks
         with progress.bar("training", steps * len(self.networks)) as advance:
             here = (str(self.device), advance) if self.dispatch is None else (None,)
             tasks: list[tuple[Any, ...]] = [
@@ -103,9 +109,11 @@ class Direct(DifferentiableModel[DirectSettings]):
         return network
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        return nn.ModuleList(self.networks).state_dict(), {"first_labels": self._first_labels}
+        values = {"first_labels": self._first_labels, "bonds": self.known_bonds.kinds}
+        return nn.ModuleList(self.networks).state_dict(), values
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         self.networks = [Network(len(self.energy), self.settings.width) for _ in range(self.settings.members)]
+        self.known_bonds = KnownBonds(values.get("bonds", ()))
         self._first_labels = values.get("first_labels", self.domain.labels)
         nn.ModuleList(self.networks).to(self.device).load_state_dict(tensors)

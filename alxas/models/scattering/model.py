@@ -11,6 +11,7 @@ from torch import Tensor
 from alxas.dataset.curves import Curves
 from alxas.dataset.labels import Label, spectra_on
 from alxas.errors import AlxasError
+from alxas.models.bonding import KnownBonds
 from alxas.models.calibration import Calibration, rescaled
 from alxas.models.model import DifferentiableModel, HeldOut
 from alxas.models.protocol import enough_to_fit
@@ -21,7 +22,7 @@ from alxas.models.scattering.regression import Regression
 from alxas.models.scattering.scope import SMALL_CLUSTER, is_learnable, obstacle, suits_regression
 from alxas.models.threads import across_cores, shares
 from alxas.physics.absorption import xanes
-from alxas.physics.batch import Batch
+from alxas.physics.batch import Batch, batch_of
 from alxas.physics.choices import Choices
 from alxas.physics.inputs import EnergyMesh
 from alxas.progress import Progress
@@ -55,6 +56,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     sites_worth_sharing = 0
 
     learner: Learner
+    known_bonds: KnownBonds
     _typical_curves: bytes | None = None
 
     @property
@@ -127,7 +129,8 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
         batch = self.batch(sites)
-        return self._with_spread(batch, self.learner.estimate(batch, Choices(), with_errors=True))
+        mu, spread, *hints = self._with_spread(batch, self.learner.estimate(batch, Choices(), with_errors=True))
+        return mu, spread * self.known_bonds.widening(batch), *hints
 
     def _with_spread(self, batch: Batch, estimate: Estimate) -> tuple[Tensor, ...]:
         mu, members = self._members(batch, estimate)
@@ -173,6 +176,9 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             advance(1)
             rows = rng.permutation([row for row, label in enumerate(labels) if label.site.absorber == self.absorber])
             if regresses:
+                self.known_bonds = self.known_bonds.with_those_of(
+                    [batch_of([label.site for label in own], self.radius)]
+                )
                 return self._left_out(labels, rows[: settings.calibration_sites])
             self.calibration = _EXPECTED
             if len(rows) >= _FEWEST_LEFT_OUT:
@@ -192,6 +198,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     def _set_learner(self, learner: Learner) -> None:
         self.learner = learner
         self.sites_at_once = learner.sites_at_once
+        self.known_bonds = KnownBonds()
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         learner = self.learner
@@ -200,7 +207,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         tensors |= {f"mesh.{name}": table for name, table in layout.mesh.tables.items()}
         if self._typical_curves is not None:
             tensors["typical_curves"] = torch.tensor(list(self._typical_curves), dtype=torch.uint8)
-        about = {"learner": learner.name, "learner_version": learner.version}
+        about = {"learner": learner.name, "learner_version": learner.version, "bonds": self.known_bonds.kinds}
         return tensors, values | about | {"edge": layout.edge, "elements": layout.elements, "l_max": layout.l_max}
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
@@ -215,6 +222,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             )
         if (packed := tensors.pop("typical_curves", None)) is not None:
             self._typical_curves = packed.cpu().numpy().tobytes()
+        self.known_bonds = KnownBonds(values.get("bonds", ()))
         self.learner.restore(tensors, values)
 
 
