@@ -29,7 +29,7 @@ def perovskite(formula: str, a: float) -> Atoms:
 SYSTEMS = {
     "MoO4": (coordinated("Mo", TETRAHEDRON, O=1.77), "K"),
     "Ni(CO)4": (coordinated("Ni", TETRAHEDRON, C=1.82, O=2.96), "K"),
-    "ZnCl4": (coordinated("Zn", TETRAHEDRON, Cl=2.27), "K"),
+    "GeCl4": (coordinated("Ge", TETRAHEDRON, Cl=2.11), "K"),
     "PtCl6": (coordinated("Pt", OCTAHEDRON, Cl=2.32), "L3"),
     "GaAs": (bulk("GaAs", "zincblende", a=5.653, cubic=True), "K"),
     "Pd": (bulk("Pd", a=3.89, cubic=True), "K"),

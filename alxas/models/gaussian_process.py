@@ -1,13 +1,29 @@
 """Gaussian-process regression of many outputs on one kernel, with a relevance for each feature."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from alxas.errors import AlxasError
+
 _STRIP = 128
 _SUBSET = 320  # labels in each step of tuning
+
+
+class Start(NamedTuple):
+    """The logarithms of a kernel's sizes before any tuning."""
+
+    relevance: float  # of each feature: an inverse length
+    slope: float  # of the linear kernel, for each feature
+    smooth: float
+    rough: float
+    noise: float
+
+
+FOR_STANDARD_FEATURES = Start(relevance=-3.3, slope=-2.0, smooth=0.0, rough=-3.0, noise=-3.0)
 
 
 class GaussianProcess(nn.Module):
@@ -17,11 +33,11 @@ class GaussianProcess(nn.Module):
     scores: Tensor  # (n, components) the targets in their principal components
     components: Tensor  # (components, outputs)
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, start: Start = FOR_STANDARD_FEATURES) -> None:
         super().__init__()
-        self.relevance = nn.Parameter(torch.full((features,), -3.3))
-        self.slopes = nn.Parameter(torch.full((features,), -2.0))
-        self.levels = nn.Parameter(torch.tensor([0.0, -3.0, -3.0]))  # smooth, rough, noise
+        self.relevance = nn.Parameter(torch.full((features,), start.relevance))
+        self.slopes = nn.Parameter(torch.full((features,), start.slope))
+        self.levels = nn.Parameter(torch.tensor([start.smooth, start.rough, start.noise]))
         for name in ("inputs", "scores", "components"):
             self.register_buffer(name, torch.empty(0))
 
@@ -111,7 +127,10 @@ class GaussianProcess(nn.Module):
         return torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
 
     def _factor(self, inputs: Tensor) -> Tensor:
-        return torch.linalg.cholesky(self._noisy_kernel(inputs))
+        factor, failed = torch.linalg.cholesky_ex(self._noisy_kernel(inputs))
+        if failed.any() or not factor.diagonal().isfinite().all():
+            raise AlxasError("The labels' features have no usable covariance. Check the labels with `alxas data audit`.")
+        return factor
 
     def _noisy_kernel(self, inputs: Tensor) -> Tensor:
         return self._kernel(inputs, inputs) + self._noise * torch.eye(len(inputs), device=inputs.device)

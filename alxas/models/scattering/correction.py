@@ -16,7 +16,7 @@ from torch import Tensor
 
 from alxas.dataset.labels import Label
 from alxas.dataset.splits import molecule_ids
-from alxas.models.gaussian_process import GaussianProcess
+from alxas.models.gaussian_process import GaussianProcess, Start
 from alxas.models.scattering.layout import Estimate, Layout, curves_of
 from alxas.models.scattering.matching import matched_amounts
 from alxas.models.scattering.self_consistency import Physics, SelfConsistency
@@ -31,13 +31,15 @@ from alxas.physics.potentials import potentials_of
 from alxas.physics.wells import Wells, wells_of
 
 _ABSORBER, _SITE = "absorber", "site"
+_KERNEL = Start(relevance=-2.6, slope=-2.2, smooth=-0.3, rough=-2.0, noise=-3.0)
 _FEWEST_TO_TUNE = 16
 _FEWEST_GROUPS = 4
 _FLOOR_SAMPLE = 64
 _PROBE = 0.05 / HARTREE  # by which a level is moved, to find what that does to the curves
 # Errors per unit of a process's deviation: the most likely on 48 strained and rattled geometries of 16 metals, oxides,
 # complexes and molecules, each predicted from one label. The background's is relative.
-_FERMI_ERROR, _WELL_ERROR, _BACKGROUND_ERROR = 0.4 / HARTREE, 1.3 / HARTREE, 0.014
+_FERMI_ERROR, _WELL_ERROR, _BACKGROUND_ERROR = 0.4 / HARTREE, 1.3 / HARTREE, 0.01
+_ALTERNATION_ERROR = 0.002 * HARTREE  # of the background, per Hartree of the step, until a label has shown it
 _COUNTING_RANGE = 5 / HARTREE  # a count that moves the Fermi level by s errs by s² over this
 
 
@@ -46,6 +48,7 @@ class _Example:
     """A label's P potentials, in FEFF's order."""
 
     numbers: list[int]
+    parity: Tensor  # (1,) see `_alternation`
     features: Tensor  # (P, F)
     local: Tensor  # (P, ·) and
     whole: Tensor  # (·,) the rows of its `SelfConsistency`
@@ -60,7 +63,7 @@ class Correction:
         self.layout = layout
         self.processes: dict[str, GaussianProcess] = {}
         self.tables: dict[str, Tensor] = {}
-        """Each process's mean features and mean target."""
+        """Each process's mean features and mean target, and the parities that the labels had."""
         self.members = 0
         self._examples: dict[str, _Example] = {}
         self._left_out: list[dict[str, tuple[Tensor, Tensor]]] = []
@@ -72,6 +75,7 @@ class Correction:
     def fit(self, labels: Sequence[Label], members: int, steps: int, rng: np.random.Generator) -> None:
         self.members = members
         examples = self._examples_of(labels)
+        self.tables["parities"] = torch.cat([example.parity for example in examples]).unique()
         groups = molecule_ids(labels)
         if groups.max() + 1 < _FEWEST_GROUPS:  # such as many sites of one cell
             groups = np.arange(len(labels))
@@ -88,7 +92,7 @@ class Correction:
             targets = torch.stack([target for _, _, target in entries])
             self.tables[f"{name}.features"] = centre = features.mean(dim=0)
             self.tables[f"{name}.target"] = mean = targets.mean(dim=0)
-            self.processes[name] = process = GaussianProcess(len(centre)).to(centre.device)
+            self.processes[name] = process = GaussianProcess(len(centre), _KERNEL).to(centre.device)
             process.fit(features - centre, targets - mean, steps * (len(rows) >= _FEWEST_TO_TUNE), 0.05, rng)
             residuals, deviations = process.left_out(torch.from_numpy(groups[rows]).to(centre.device))
             for row, predicted, deviation in zip(rows, targets - residuals, deviations, strict=True):
@@ -130,6 +134,7 @@ class Correction:
         slope = torch.view_as_complex(tensors["self_energy_slope"])
         self.physics = Physics(self.layout, **values["physics"], self_energy_slope=slope)
         self.members = values["members"]
+        self.tables["parities"] = tensors["parities"]
         for name in values["processes"]:
             self.processes[name] = GaussianProcess.restored(tensors, f"processes.{name}.")
             self.tables |= {key: tensors[key] for key in (f"{name}.features", f"{name}.target")}
@@ -159,7 +164,9 @@ class Correction:
         counted_shift = effects.fermi_level - learned.fermi_level
         fermi_error = torch.hypot(_FERMI_ERROR * site_deviation, counted_shift.square() / _COUNTING_RANGE)
         well_errors = [_WELL_ERROR * deviation for name in names if (deviation := predictions[name][1]) is not None]
-        background_error = _BACKGROUND_ERROR * site_deviation
+        parity, step = _alternation(wells)
+        is_unseen = ~torch.isin(parity, self.tables["parities"])
+        background_error = torch.hypot(_BACKGROUND_ERROR * site_deviation, _ALTERNATION_ERROR * step * is_unseen)
         errors = self._errors(wells, effects, inputs, torch.stack([fermi_error, *well_errors, background_error], dim=1))
         return Estimate(inputs, wells.potentials.kinds, errors)
 
@@ -201,7 +208,7 @@ class Correction:
             wells, amounts = matches[row]
             local, whole = self.physics.measured(new[row], wells, amounts).rows()
             features = _features_of(wells, layout.elements)
-            return _Example(wells.potentials.numbers[0].tolist(), features[0], local[0], whole[0])
+            return _Example(wells.potentials.numbers[0].tolist(), _alternation(wells)[0], features[0], local[0], whole[0])
 
         new = [label for label in labels if label.site.key not in self._examples]
         matches = list(across_cores(matched, new, layout.device))
@@ -216,6 +223,15 @@ class Correction:
 
 def _names(numbers: list[int]) -> list[str]:
     return [_ABSORBER, *map(str, numbers[1:])]
+
+
+def _alternation(wells: Wells) -> tuple[Tensor, Tensor]:
+    """(B,) ±1 for the radial point at which the absorber's well ends, and the step in the potential there.
+
+    FEFF's background alternates from one point to the next, by a few per cent where that step is high. This is an
+    error of its integration, which our physics does not make, so only labels can show it.
+    """
+    return 1 - 2 * (wells.potentials.last_point[:, 0] % 2), wells.profile[:, 0, -1].abs()
 
 
 def _features_of(wells: Wells, elements: list[int]) -> Tensor:
@@ -235,8 +251,8 @@ def _features_of(wells: Wells, elements: list[int]) -> Tensor:
     mean = (shares[..., None] * own).sum(dim=1)
     is_element = potentials.numbers[..., None] == potentials.numbers.new_tensor(elements)
     composition = (shares[..., None] * is_element).sum(dim=1) / 0.02
-    # FEFF's background jumps by a few per cent from one radial point to the next, as far as the well ends in a step.
-    alternation = torch.cos(pi * potentials.last_point[:, :1]) * wells.profile[:, 0, -1:] * HARTREE / 3
+    parity, step = _alternation(wells)
+    alternation = (parity * step)[:, None] * HARTREE / 3
     level = wells.interstitial[:, None] * HARTREE / 0.5
     whole = torch.cat([mean, own[:, 0] / 2, alternation, level, composition], dim=1)
     return torch.cat([own, whole[:, None].expand(-1, own.shape[1], -1) / 2], dim=-1)
