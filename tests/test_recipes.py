@@ -125,6 +125,17 @@ def test_gradients_agree_with_finite_differences(model):
         )
 
 
+def test_a_held_site_gives_the_prediction_with_gradients(model):
+    if not isinstance(model, DifferentiableModel):
+        pytest.skip("DScribe's features carry no gradient")
+    site = alxas.Site(molecule("CH3OH"), 1)
+    held = model.hold(site)
+    vectors = torch.tensor(np.stack([held.cluster.vectors, 1.01 * held.cluster.vectors]), requires_grad=True)
+    mu = held.spectra(vectors, model.energy, torch.zeros(6, 6))
+    np.testing.assert_allclose(mu[0].detach().cpu(), model.predict([site]).mu[0], atol=2e-3)
+    assert torch.autograd.grad(mu[1, 80], vectors)[0].flatten(1).any(dim=1).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("harm", ["newer", "weights", "description"])
 def test_a_damaged_or_newer_model_is_refused_and_untouched(model, tmp_path, harm):
     alxas.save_model(model, tmp_path)
@@ -160,9 +171,8 @@ def test_the_gpu_trains_and_retrains(kind, model, data):
     assert alxas.Comparison.of(other, data[1]).errors.mean() < 1.5 * alxas.Comparison.of(model, data[1]).errors.mean()
 
 
+@pytest.mark.parametrize("kind", ["direct", "ridge", "paper", "by absorber"])
 def test_one_geometry_is_too_few_for_an_error_bar(kind, library):
     labels = [label for label in library if label.site.absorber == "O"][:1] * 5
-    if kind == "scattering":
-        pytest.skip("it learns from one label")
     with pytest.raises(alxas.AlxasError, match="different geometries"):
         untrained(kind).fit(labels, np.random.default_rng(0))

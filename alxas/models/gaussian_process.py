@@ -129,7 +129,9 @@ class GaussianProcess(nn.Module):
     def _factor(self, inputs: Tensor) -> Tensor:
         factor, failed = torch.linalg.cholesky_ex(self._noisy_kernel(inputs))
         if failed.any() or not factor.diagonal().isfinite().all():
-            raise AlxasError("The labels' features have no usable covariance. Check the labels with `alxas data audit`.")
+            raise AlxasError(
+                "The labels' features have no usable covariance. Check the labels with `alxas data audit`."
+            )
         return factor
 
     def _noisy_kernel(self, inputs: Tensor) -> Tensor:

@@ -121,11 +121,10 @@ class Model(ABC, Generic[RecipeSettings]):
     def refusal(self, site: Site) -> str | None:
         if (domain := self.trained_on) is None:
             return "the model has not been trained yet."
-        atoms = site.atoms
         cure = "Label such structures (`alxas label`, or a screening campaign) and train on them."
         if site.absorber != self.absorber:
             return f"atom {site.index} is {site.absorber}, and the model is for {self.absorber}."
-        if (periodic := is_periodic(atoms)) not in domain.periodic:
+        if (periodic := self._is_extended(site)) not in domain.periodic:
             if periodic:
                 return f"it is periodic, and the model knows only molecules. Remove a mere box (pbc). Else: {cure}"
             return f"it is a molecule, and the model knows only crystals. {cure}"
@@ -159,7 +158,7 @@ class Model(ABC, Generic[RecipeSettings]):
             warm, energy, elements = True, before.energy, elements | before.elements
         else:
             warm, energy = False, self._grid(own)
-        periodic = frozenset(is_periodic(label.site.atoms) for label in labels)
+        periodic = frozenset(self._is_extended(label.site) for label in labels)
         charges = frozenset(label.site.charge for label in labels)
         self.trained_on = Domain(own[0].theory, energy, elements, periodic, len(own), charges)
         try:
@@ -182,6 +181,10 @@ class Model(ABC, Generic[RecipeSettings]):
         for group in by_structure(sites):
             if reason := fault_in(group[0].atoms, as_is=True) or next(filter(None, map(self.refusal, group)), None):
                 raise AlxasError(f"{group[0].name}: {reason}")
+
+    def _is_extended(self, site: Site) -> bool:
+        """Whether it takes the site for part of a crystal or a liquid."""
+        return is_periodic(site.atoms)
 
     def _lacking(self, labels: Sequence[Label]) -> str:
         """What to say when it cannot be fitted to these labels."""

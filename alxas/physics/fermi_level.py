@@ -20,7 +20,7 @@ from alxas.physics.edge import BOHR, HARTREE
 from alxas.physics.grouping import by_shape
 from alxas.physics.radial import SAMPLES, Waves, waves_in
 from alxas.physics.wells import Wells, gauss_legendre
-from alxas.structures.composition import DILUTE, SHELL_WIDTH, Radii
+from alxas.structures.composition import SHELL_WIDTH, Radii
 
 _ARC_POINTS = 9
 _BROADENING = 0.4 / HARTREE  # the height of the line on which the Fermi level is sought, and the spacing on it
@@ -66,7 +66,7 @@ def count_electrons(wells: Wells, near: Tensor, floor: float, radii: Radii, choi
     t = (waves.phase_factors[..., 1:] - 1) / 2j
     weights = potentials.shares
     if not radii.one_scf_cluster:  # a dilute absorber's count is not worth a cluster of its own
-        weights = weights * (potentials.counts > 1.001 * DILUTE)
+        weights = torch.cat([weights[:, :1] * ~potentials.is_dilute[:, None], weights[:, 1:]], dim=1)
         weights = weights / weights.sum(dim=1, keepdim=True)
     returning = _returning_to_model_atoms(wells, waves.momentum[:, 0, 0, 1:], t, weights > 0, radii, choices)
     green = (degeneracy[:, None] * alone + per_wave * returning) * (weights[..., None] * counted)[..., None]

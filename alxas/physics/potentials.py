@@ -14,6 +14,7 @@ from alxas.physics.batch import Batch, pick
 from alxas.physics.choices import Choices
 from alxas.physics.edge import BOHR
 from alxas.physics.free_atoms import averaged_over_sphere, coarse_free_atom, free_atom
+from alxas.structures.composition import DILUTE
 
 _OVERLAP_RANGE = 12.0  # as in FEFF's `ovrlp`
 
@@ -53,6 +54,11 @@ class Potentials:
     def shares(self) -> Tensor:
         """(B, P) the counts, adding up to 1."""
         return self.counts / self.counts.sum(dim=1, keepdim=True)
+
+    @property
+    def is_dilute(self) -> Tensor:
+        """(B,) whether the absorber is one among many of its element, as in a solid, and counts for next to nothing."""
+        return self.counts[:, 0] <= 1.001 * DILUTE
 
     @property
     def at_nuclei(self) -> Tensor:

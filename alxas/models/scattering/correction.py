@@ -39,7 +39,8 @@ _PROBE = 0.05 / HARTREE  # by which a level is moved, to find what that does to 
 # Errors per unit of a process's deviation: the most likely on 48 strained and rattled geometries of 16 metals, oxides,
 # complexes and molecules, each predicted from one label. The background's is relative.
 _FERMI_ERROR, _WELL_ERROR, _BACKGROUND_ERROR = 0.4 / HARTREE, 1.3 / HARTREE, 0.01
-_ALTERNATION_ERROR = 0.002 * HARTREE  # of the background, per Hartree of the step, until a label has shown it
+_ALTERNATION_ERROR = 0.0025 * HARTREE  # of the background, per Hartree of the step, until a label has shown it
+_IN_A_SOLID = 0.65  # where the absorber, whose core hole hides its ground state, has no say in the Fermi level
 _COUNTING_RANGE = 5 / HARTREE  # a count that moves the Fermi level by s errs by s² over this
 
 
@@ -164,11 +165,12 @@ class Correction:
         counted_shift = effects.fermi_level - learned.fermi_level
         fermi_error = torch.hypot(_FERMI_ERROR * site_deviation, counted_shift.square() / _COUNTING_RANGE)
         well_errors = [_WELL_ERROR * deviation for name in names if (deviation := predictions[name][1]) is not None]
-        parity, step = _alternation(wells)
+        parity, step = _alternation(wells.corrected(effects.amounts))
         is_unseen = ~torch.isin(parity, self.tables["parities"])
         background_error = torch.hypot(_BACKGROUND_ERROR * site_deviation, _ALTERNATION_ERROR * step * is_unseen)
-        errors = self._errors(wells, effects, inputs, torch.stack([fermi_error, *well_errors, background_error], dim=1))
-        return Estimate(inputs, wells.potentials.kinds, errors)
+        sizes = torch.stack([fermi_error, *well_errors, background_error], dim=1)
+        sizes = sizes * torch.where(wells.potentials.is_dilute, _IN_A_SOLID, 1.0)[:, None]
+        return Estimate(inputs, wells.potentials.kinds, self._errors(wells, effects, inputs, sizes))
 
     def _errors(self, wells: Wells, effects: SelfConsistency, inputs: ScatteringInputs, sizes: Tensor) -> Changes:
         """The members, for independent errors (B, P + 2) of the Fermi level, each well's depth and the background."""
@@ -208,7 +210,9 @@ class Correction:
             wells, amounts = matches[row]
             local, whole = self.physics.measured(new[row], wells, amounts).rows()
             features = _features_of(wells, layout.elements)
-            return _Example(wells.potentials.numbers[0].tolist(), _alternation(wells)[0], features[0], local[0], whole[0])
+            return _Example(
+                wells.potentials.numbers[0].tolist(), _alternation(wells)[0], features[0], local[0], whole[0]
+            )
 
         new = [label for label in labels if label.site.key not in self._examples]
         matches = list(across_cores(matched, new, layout.device))

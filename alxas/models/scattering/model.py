@@ -28,7 +28,7 @@ from alxas.physics.inputs import EnergyMesh
 from alxas.progress import Progress
 from alxas.settings import Settings
 from alxas.spectra.grids import grid_for
-from alxas.structures.composition import MOST_SCATTERERS, composition_of
+from alxas.structures.composition import MOST_SCATTERERS, composition_of, is_condensed
 from alxas.structures.sites import Site
 
 Answer = TypeVar("Answer")
@@ -144,11 +144,17 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         spectrum = xanes(estimate.inputs, self.layout.cluster(batch, estimate.kinds))
         return spectrum.on(grid), spectrum.perturbed(estimate.errors, grid)
 
+    def _is_extended(self, site: Site) -> bool:
+        """As for FEFF, a molecule in a wide box is a molecule."""
+        return is_condensed(site)
+
     def _lacking(self, labels: Sequence[Label]) -> str:
         own = [label for label in labels if label.site.absorber == self.absorber]
         if not own:
             return f"Training needs a {self.absorber} label, and there is none."
-        reason = obstacle(own[0].theory) if own[0].packed_curves else "they hold no phase shifts"
+        reason = "they hold no phase shifts"
+        if own[0].packed_curves:
+            reason = obstacle(own[0].theory) or "FEFF was given other potentials than it would be today"
         return (
             f"The scattering recipe cannot learn from these labels: {reason}. "
             "Use the direct or ridge recipe, or make labels with `alxas label`."
@@ -160,7 +166,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
     @torch.no_grad()
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut | None:
         settings = self.settings
-        labels = [label for label in labels if label.packed_curves]
+        labels = list(filter(is_learnable, labels))
         own = [label for label in labels if label.site.absorber == self.absorber]
         is_regression = warm and isinstance(self.learner, Regression)
         regresses = enough_to_fit(own) and suits_regression(labels, curves_of(own[0]).edge, is_regression)
