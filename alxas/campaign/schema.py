@@ -98,7 +98,7 @@ class Campaign(Settings):
     experiment: Literal["distortion", "random", "generalization", "screening", "trajectory", "refine"]
     absorber: Annotated[str, AfterValidator(_element)]
     recipe: Recipe | None = None
-    """By default `scattering`; where that does not apply (a crystal, an L edge, a large cluster), `ridge`."""
+    """By default `scattering`; `ridge` with your own FEFF, or a template that the scattering model cannot follow."""
     start: str = "shipped"
     """The labels to start from: `shipped` (where they apply), `nothing`, or a dataset's path."""
     seed: int = Field(0, ge=0)

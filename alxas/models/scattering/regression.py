@@ -35,6 +35,8 @@ class Regression:
         self.members = Members(layout.elements)
         self.branches = torch.full((layout.elements[-1] + 1, DEGREES, 1), torch.nan, device=layout.device)
         """By atomic number, the phase shifts at the highest energy in the first label that had the element."""
+        self.most_widening = 2.0
+        """Far from all labels, errors grow faster than the deviations. The largest then multiplies all, up to this."""
         self._elements = torch.tensor(layout.elements, device=layout.device)
         self._examples: dict[str, tuple[Features, list[Tensor]]] = {}
 
@@ -68,10 +70,11 @@ class Regression:
         return self.members.covariance(Features.joined(described))
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        return self.members.state() | {"branches": self.branches}, {}
+        return self.members.state() | {"branches": self.branches}, {"most_widening": self.most_widening}
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         self.branches = tensors.pop("branches")
+        self.most_widening = values.get("most_widening", 1.0)
         self.members.restore(tensors)
 
     def _described(self, batch: Batch, choices: Choices) -> tuple[Tensor, Features]:
@@ -88,6 +91,7 @@ class Regression:
     def _errors(self, inputs: ScatteringInputs, deviations: Tensor) -> Changes:
         """deviations: (B, blocks)."""
         blocks = range(self.members.blocks)
+        deviations = deviations * deviations.amax(dim=1, keepdim=True).clamp(1, self.most_widening)
         errors = _curves([deviations[:, block, None, None] * self.members.errors(block) for block in blocks])
         assert errors.phase_shifts is not None and errors.amplitudes is not None
         own = errors.amplitudes * _central_phase(inputs.phase_shifts)[:, None]
