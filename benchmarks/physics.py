@@ -28,9 +28,9 @@ from alxas.physics.inputs import Cluster
 from alxas.physics.propagator import Pairs, Propagator
 
 CASES = {  # none was used in choosing the energies that are solved, or in tuning the solvers
-    "Pd": SYSTEMS["Pd"],
+    "Al": (bulk("Al"), "K"),
     "SrTiO3": SYSTEMS["SrTiO3"],
-    "W": SYSTEMS["W"],
+    "Ir": (bulk("Ir"), "L3"),
     "OsO4": (coordinated("Os", TETRAHEDRON, O=1.71), "L3"),
     "MoS4": (coordinated("Mo", TETRAHEDRON, S=2.18), "L2"),
     "PF3": (molecule("PF3"), "L1"),
@@ -91,8 +91,8 @@ def floor(function) -> float:
         operations.append(8 * propagator.translations.numel() * waves.shape[2] + 8 * directions * waves.numel())
         return apply(propagator, waves)
 
-    def counted_build(pairs: Pairs, momentum: torch.Tensor) -> Propagator:
-        propagator = build(pairs, momentum)
+    def counted_build(pairs: Pairs, momentum: torch.Tensor, spent: Propagator | None = None) -> Propagator:
+        propagator = build(pairs, momentum, spent)
         operations.append(4 * len(propagator.directions) * propagator.translations.numel())
         return propagator
 
@@ -151,7 +151,7 @@ def growth() -> None:
 
 def symmetry() -> None:
     """With the derivatives in all positions and all σ², as a refinement asks for them."""
-    for name in ("Pd", "SrTiO3", "W"):
+    for name in ("Al", "SrTiO3", "Ir"):
         label = label_of(name)
         inputs, cluster = inputs_of([label]), with_disorder(cluster_of(label))
         used, unused = (

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from ase.build import bulk, molecule
+from conftest import script
 from scipy.spatial.transform import Rotation
 from torch.nn.utils.rnn import pad_sequence
 
@@ -71,6 +72,19 @@ def test_disorder_damps_as_in_feff(workers):
     label = labelled(workers, molecule("CO2"), "molecule", SIG2="0.02")
     cluster = cluster_of(label)
     assert error(label, replace(cluster, sigma2=torch.full((1, 3, 3), 0.02))) < 0.003 < error(label) / 10
+
+
+def test_a_run_with_paths_keeps_its_curves_and_says_so(workers):
+    curves = labelled(workers, molecule("CO2")[[1, 0, 2]], "molecule", FMS="1.5", RPATH="3.0").curves
+    assert (curves.paths > 0, curves.fms_radius, curves.numbers) == (True, 1.5, [8, 6, 8])
+
+
+def test_a_failure_of_the_exafs_pass_leaves_the_label_whole(workers, feff_script, tmp_path):
+    command = script(tmp_path / "feff", f"grep -q EXAFS feff.inp && exit 1\nexec '{feff_script}'")
+    feff = alxas.Feff(workers, alxas.FeffSettings(command=str(command)))
+    label = feff.submit(alxas.Site(molecule("CO"), 0)).result()
+    assert label.exafs_curves is None
+    assert error(label) < 0.003
 
 
 def test_the_solvers_agree(disordered):

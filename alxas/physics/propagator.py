@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from alxas.physics.grouping import Group
+from alxas.physics.grouping import Group, at_once
 from alxas.physics.harmonics import degrees, gaunt, harmonics, interpolation_points
 from alxas.physics.wedge import Wedge
 
@@ -155,8 +155,11 @@ class Pairs:
         """The complex numbers in the propagator at one energy."""
         return self.harmonics.numel() // 2
 
-    def propagator(self, momentum: Tensor) -> Propagator:
-        """For momenta (B, E), so that S = B E. It is in double precision where single would not do."""
+    def propagator(self, momentum: Tensor, spent: Propagator | None = None) -> Propagator:
+        """For momenta (B, E), so that S = B E. It is in double precision where single would not do.
+
+        It overwrites a `spent` one of the same kind: for a large cluster, fresh memory costs as much as filling it.
+        """
         highest = self.needed.shape[1] - 1
         momenta = momentum[..., None, None]
         decay = None if self.sigma2 is None else self.sigma2[:, None] * momenta**2
@@ -166,13 +169,21 @@ class Pairs:
         if torch.maximum(-least, most) > _LARGEST_IN_SINGLE:
             radial = radial.double()
 
-        products = radial.new_empty(*momentum.shape, *self.harmonics.shape[1:])  # Y_L'' h_l''
-        for degree in range(highest + 1):
-            orders = slice(degree**2, (degree + 1) ** 2)
-            torch.mul(self.harmonics[:, None, orders], radial[:, :, degree, None], out=products[:, :, orders])
-        products = products.view(momentum.numel(), -1, *self.distances.shape[1:], 2)
         directions, values, weights = _directions(highest, radial.dtype, radial.device)
-        translations = _mixed(weights, torch.view_as_complex(products))
+        shape = (momentum.numel(), len(directions), *self.distances.shape[1:])
+        if spent is not None and spent.translations.shape == shape and spent.directions is directions:
+            translations = spent.translations
+        else:
+            translations = radial.new_empty(shape, dtype=radial.dtype.to_complex())
+
+        columns = 2 * at_once(shape[0] * shape[1], radial.device)  # a block of pairs that stays in the cache
+        parts = (self.harmonics, radial, torch.view_as_real(translations).flatten(2))
+        for angular, hankels, target in zip(*(part.split(columns, dim=-1) for part in parts), strict=True):
+            products = radial.new_empty(*momentum.shape, *angular.shape[1:])  # Y_L'' h_l''
+            for degree in range(highest + 1):
+                orders = slice(degree**2, (degree + 1) ** 2)
+                torch.mul(angular[:, None, orders], hankels[:, :, degree, None], out=products[:, :, orders])
+            torch.bmm(weights.expand(shape[0], -1, -1), products.flatten(0, 1), out=target)
         return Propagator(translations, directions, values[:, : (self.l_max + 1) ** 2].contiguous(), self.wedge)
 
 

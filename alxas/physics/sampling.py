@@ -13,7 +13,8 @@ _ATOMIC_POWER, _ATOMIC_LENGTH = 0.5, 0.6  # the atom's own absorption and phase,
 _LEG_IMPORTANCE = 16.0  # towards the real axis resonances sharpen faster than the damping alone says
 _FINEST, _COARSEST = 0.0015, 0.006  # the error allowed, against fine structure of size 1
 _ERROR_TIMES_ATOMS = 0.12
-_FEWEST = 32  # energies; where a broad core hole asks for fewer, it also raises the weight of the little known leg
+_FEWEST = 32  # energies
+_MORE_PER_LEG_ENERGY = 3  # a broad core hole seems to need few, but the cut-off then magnifies the errors near the edge
 
 
 def sampled(
@@ -25,7 +26,6 @@ def sampled(
     `resolution` scales the spacing.
     """
     error = _allowed_error(scatterers) * resolution**3
-    fewest = min(_FEWEST / resolution, len(kinetic))
     covariance = _covariance(np.sqrt(2 * kinetic)) + (error / 10) ** 2 * np.eye(len(kinetic))
     importance = np.minimum(np.where(on_leg, _LEG_IMPORTANCE, 1) * weights, 1)
     # The ends of the spectrum come first. Then each step takes the energy that is known worst: a pivoted Cholesky.
@@ -38,6 +38,7 @@ def sampled(
         unexplained -= np.outer(unexplained[:, pivot], unexplained[pivot]) / unexplained[pivot, pivot]
         errors = importance * np.sqrt(unexplained.diagonal().real.clip(min=0))
         errors[chosen] = -1
+        fewest = min((_FEWEST + _MORE_PER_LEG_ENERGY * on_leg[chosen].sum()) / resolution, len(kinetic))
         if not waiting and (errors.max() > error or len(chosen) < fewest):
             waiting.append(int(errors.argmax()))
     solved = np.sort(chosen)

@@ -133,8 +133,9 @@ class _Problem:
     def _iterate(self, sites: _Set, wedge: Wedge | None) -> None:
         pairs = sites.pairs(wedge, self.derivatives)
         iteration = Iteration(sites.l_max, self.states, _DERIVATIVE_TOLERANCE if self.derivatives else _TOLERANCE)
+        propagator = None
         for energies, momentum, t in self._chunks(sites, pairs.elements):
-            propagator = pairs.propagator(momentum)
+            propagator = pairs.propagator(momentum, spent=propagator)
             t_solved = t if wedge is None else t[..., wedge.atoms]
             waves = iteration.solve(propagator, t_solved.to(propagator.translations))
             if self.derivatives:
