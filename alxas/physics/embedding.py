@@ -21,6 +21,7 @@ class Embedding:
     phase_factors: Tensor  # (B, P, L, E) exp(2iδ)
     background: Tensor  # (B, E) the absorption of the embedded atom alone
     amplitudes: Tensor  # (B, C, E) what multiplies χ of each final state
+    cross_section: Tensor  # (B, E) real: the squared dipole elements, which for a long lifetime are Im background
 
 
 def embedding_of(wells: Wells, edge: str, degrees: int, bare: Tensor, kinetic: Tensor) -> Embedding:
@@ -41,4 +42,6 @@ def embedding_of(wells: Wells, edge: str, degrees: int, bare: Tensor, kinetic: T
     atomic, amplitudes = excited.absorption(source / source.detach().abs().amax(dim=0))
     background = (weights * atomic).sum(dim=1)
     norm = background[:, -1:].imag
-    return Embedding(scattered.phase_factors, background[:, :-1] / norm, weights * amplitudes[..., :-1] / norm[:, None])
+    amplitudes = weights * amplitudes / norm[:, None]
+    cross_section = (amplitudes / excited.phase_factors).abs().sum(dim=1)
+    return Embedding(scattered.phase_factors, background[:, :-1] / norm, amplitudes[..., :-1], cross_section[:, :-1])

@@ -19,7 +19,7 @@ from alxas.dataset.splits import molecule_ids
 from alxas.models.gaussian_process import GaussianProcess, Start
 from alxas.models.scattering.layout import Estimate, Layout, curves_of
 from alxas.models.scattering.matching import matched_amounts
-from alxas.models.scattering.self_consistency import Physics, SelfConsistency
+from alxas.models.scattering.self_consistency import Physics, SelfConsistency, parity_of, step_of
 from alxas.models.threads import across_cores
 from alxas.physics.absorption import Changes
 from alxas.physics.batch import Batch
@@ -39,7 +39,7 @@ _PROBE = 0.05 / HARTREE  # by which a level is moved, to find what that does to 
 # Errors per unit of a process's deviation: the most likely on 48 strained and rattled geometries of 16 metals, oxides,
 # complexes and molecules, each predicted from one label. The background's is relative.
 _FERMI_ERROR, _WELL_ERROR, _BACKGROUND_ERROR = 0.4 / HARTREE, 1.3 / HARTREE, 0.01
-_ALTERNATION_ERROR = 0.0025 * HARTREE  # of the background, per Hartree of the step, until a label has shown it
+_ALTERNATION_ERROR = 0.001 * HARTREE  # of the background, per Hartree of the step, until a label has shown it
 _IN_A_SOLID = 0.65  # where the absorber, whose core hole hides its ground state, has no say in the Fermi level
 _COUNTING_RANGE = 5 / HARTREE  # a count that moves the Fermi level by s errs by s² over this
 
@@ -49,7 +49,7 @@ class _Example:
     """A label's P potentials, in FEFF's order."""
 
     numbers: list[int]
-    parity: Tensor  # (1,) see `_alternation`
+    parity: Tensor  # (1,) see `parity_of`
     features: Tensor  # (P, F)
     local: Tensor  # (P, ·) and
     whole: Tensor  # (·,) the rows of its `SelfConsistency`
@@ -165,8 +165,8 @@ class Correction:
         counted_shift = effects.fermi_level - learned.fermi_level
         fermi_error = torch.hypot(_FERMI_ERROR * site_deviation, counted_shift.square() / _COUNTING_RANGE)
         well_errors = [_WELL_ERROR * deviation for name in names if (deviation := predictions[name][1]) is not None]
-        parity, step = _alternation(wells.corrected(effects.amounts))
-        is_unseen = ~torch.isin(parity, self.tables["parities"])
+        step = step_of(wells.corrected(effects.amounts))
+        is_unseen = ~torch.isin(parity_of(wells), self.tables["parities"])
         background_error = torch.hypot(_BACKGROUND_ERROR * site_deviation, _ALTERNATION_ERROR * step * is_unseen)
         sizes = torch.stack([fermi_error, *well_errors, background_error], dim=1)
         sizes = sizes * torch.where(wells.potentials.is_dilute, _IN_A_SOLID, 1.0)[:, None]
@@ -210,9 +210,7 @@ class Correction:
             wells, amounts = matches[row]
             local, whole = self.physics.measured(new[row], wells, amounts).rows()
             features = _features_of(wells, layout.elements)
-            return _Example(
-                wells.potentials.numbers[0].tolist(), _alternation(wells)[0], features[0], local[0], whole[0]
-            )
+            return _Example(wells.potentials.numbers[0].tolist(), parity_of(wells), features[0], local[0], whole[0])
 
         new = [label for label in labels if label.site.key not in self._examples]
         matches = list(across_cores(matched, new, layout.device))
@@ -227,15 +225,6 @@ class Correction:
 
 def _names(numbers: list[int]) -> list[str]:
     return [_ABSORBER, *map(str, numbers[1:])]
-
-
-def _alternation(wells: Wells) -> tuple[Tensor, Tensor]:
-    """(B,) ±1 for the radial point at which the absorber's well ends, and the step in the potential there.
-
-    FEFF's background alternates from one point to the next, by a few per cent where that step is high. This is an
-    error of its integration, which our physics does not make, so only labels can show it.
-    """
-    return 1 - 2 * (wells.potentials.last_point[:, 0] % 2), wells.profile[:, 0, -1].abs()
 
 
 def _features_of(wells: Wells, elements: list[int]) -> Tensor:
@@ -255,8 +244,7 @@ def _features_of(wells: Wells, elements: list[int]) -> Tensor:
     mean = (shares[..., None] * own).sum(dim=1)
     is_element = potentials.numbers[..., None] == potentials.numbers.new_tensor(elements)
     composition = (shares[..., None] * is_element).sum(dim=1) / 0.02
-    parity, step = _alternation(wells)
-    alternation = (parity * step)[:, None] * HARTREE / 3
+    alternation = (parity_of(wells) * step_of(wells))[:, None] * HARTREE / 3
     level = wells.interstitial[:, None] * HARTREE / 0.5
     whole = torch.cat([mean, own[:, 0] / 2, alternation, level, composition], dim=1)
     return torch.cat([own, whole[:, None].expand(-1, own.shape[1], -1) / 2], dim=-1)
