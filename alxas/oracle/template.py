@@ -64,6 +64,10 @@ class Template:
         cards = self.without("XANES", "EGRID")
         return cards.with_card("EXAFS", ["20"]).with_card("CONTROL", ["0", "1", "0", "0", "0", "0"])
 
+    def for_a_survey(self) -> "Template":
+        """Cards that give phase shifts in a second or two: overlapped free atoms, and no multiple scattering."""
+        return self.without("SCF", "FMS", "COREHOLE", "EGRID").with_card("XANES", ["4", "0.2", "1"])
+
     def radius(self, card: str) -> float:
         """The radius on the FMS, SCF or RPATH card in Å; 0 without one."""
         return max(float((self.values(card) or ["0"])[0]), 0.0)
