@@ -4,15 +4,20 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from alxas.errors import AlxasError
 
 MOST_YAML_BYTES = 1 << 20
+
+Paths = Annotated[
+    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given), Field(min_length=1)
+]
+"""One path, or a list of them."""
 
 
 class Settings(BaseModel):

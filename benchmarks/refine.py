@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from alxas.refine.search import Search
 from inputs import measured, molecule
 from plain import PlainEnsemble
 
 import alxas
 from alxas.fitting import monte_carlo
 from alxas.models.by_absorber import ByAbsorber
-from alxas.refine.search import Search
 from alxas.structures.qm9 import qm9_molecules
 
 

@@ -13,7 +13,7 @@ from alxas.fitting import monte_carlo
 from alxas.fitting.findings import quantities
 from alxas.fitting.freedom import moves_for
 from alxas.fitting.geometry import Geometry
-from alxas.fitting.posterior import Posterior
+from alxas.fitting.phase import Phase
 from alxas.fitting.restraints import Restraints
 from alxas.structures import clusters
 from alxas.structures.clusters import cluster_around
@@ -77,7 +77,9 @@ def test_the_prior_honours_fixed_atoms_rigid_groups_and_windows():
     geometry = Geometry(start := molecule("CH3CH2OH"))
     freedom = alxas.Freedom(fixed=[1], rigid=[[0, 6, 7, 8]], distances=[{"atoms": (1, 2), "between": (1.5, 1.55)}])
     moves = moves_for(geometry, freedom)
-    for state in sample(geometry, Posterior(moves, Restraints(geometry, freedom)), moves.kinds, 900, 20)[-20:]:
+    for state in sample(geometry, Phase(geometry, moves, Restraints(geometry, freedom)).cost, moves.kinds, 900, 20)[
+        -20:
+    ]:
         atoms = geometry.structure(state)
         np.testing.assert_array_equal(atoms.positions[1], start.positions[1])
         np.testing.assert_allclose(
@@ -97,8 +99,11 @@ def test_a_crystal_keeps_its_symmetry(crystal, count):
 def test_an_ase_calculator_pulls_on_the_prior():
     geometry, freedom = Geometry(molecule("CO")), alxas.Freedom()
     energy = alxas.EnergyPrior(MorsePotential(epsilon=10, r0=1.25, rho0=2.5))
-    peak = Posterior(moves_for(geometry, freedom), Restraints(geometry, freedom), energy).polish(geometry.start, 10)
-    assert geometry.structure(peak.state).get_distance(0, 1) == pytest.approx(1.25, abs=0.005)
+    phase, state = Phase.of(geometry.atoms, freedom, energy), geometry.start
+    for _ in range(10):
+        gradient, curvature = phase.expansion(state)
+        state = phase.moves.displaced(state, -np.linalg.solve(curvature, gradient)[None])[0]
+    assert geometry.structure(state).get_distance(0, 1) == pytest.approx(1.25, abs=0.005)
 
 
 def rounded(atoms, decimals):
@@ -227,8 +232,7 @@ def test_equal_bonds_are_one_piece_of_knowledge():
     def curvature(atoms):
         geometry, freedom = Geometry(atoms), alxas.Freedom()
         assert sum(bool(one.atoms) for one in quantities(geometry, freedom)) == 1
-        prior = Posterior(moves_for(geometry, freedom), Restraints(geometry, freedom))
-        return prior.polish(geometry.start, 0).curvature
+        return Phase.of(atoms, freedom).expansion(geometry.start)[1]
 
     np.testing.assert_allclose(curvature(bulk("Cu")), curvature(bulk("Cu", cubic=True).repeat(2)), rtol=0.05)
 

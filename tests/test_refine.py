@@ -1,13 +1,14 @@
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from ase.build import molecule
+from scans import feff_chi, synthetic_scan, tetrahedron
 from scipy.ndimage import gaussian_filter1d
 
 import alxas
-from alxas.fitting.fit import Fit, Instrument
-from alxas.refine.result import MOST_UNEXPLAINED, WORST_R_FACTOR
 
 QUICK = ["refine.chains=6", "refine.steps=15", "refine.final_steps=45", "loop.budget=4", "loop.batch=4"]
 
@@ -16,18 +17,6 @@ def measure(label, shift=4.0, noise=0.004):
     fine = np.arange(label.energy[0] - 10, label.energy[-1] - 3, 0.02)
     mu = gaussian_filter1d(label.on(fine), 0.8 / 2.355 / 0.02)[::10]
     return alxas.Spectrum(fine[::10] + shift, 2.5 * (mu + np.random.default_rng(0).normal(0, noise, len(mu))) + 1)
-
-
-def test_the_instrument_is_recovered_and_misfit_widens_the_errors(library):
-    label, grid = library[-1], np.arange(library[-1].energy[0] - 4, library[-1].energy[-1], 0.1)
-    fit = (
-        Fit.of(measure(label, 9.3), (grid[0] + 10, grid[-1] - 5), grid, label.energy[10], 0.0)
-        .aligned(label.on(grid))
-        .tuned(label.on(grid))
-    )
-    assert (fit.instrument.shift, fit.instrument.gaussian) == pytest.approx((9.3, 0.8), abs=0.06)
-    assert fit.fitted(label.on(grid))[1] == pytest.approx(2.5, 0.01)
-    assert fit.tuned(label.on(grid) + 0.2 * np.sin(grid / 2)).theory_error > 10 * fit.theory_error
 
 
 @pytest.fixture
@@ -72,6 +61,9 @@ def test_two_edges_recover_a_hidden_bond_and_a_rerun_costs_nothing(cli, case):
     assert "took column 2" in output
     assert refined.get_distance(0, 1) == pytest.approx(hidden.get_distance(0, 1), abs=0.01)
     assert all(edge["r_after"] < edge["r_before"] / 10 for edge in summary["edges"])
+    for edge in summary["edges"]:
+        assert edge["shift_eV"] == pytest.approx(4.0, abs=0.1)
+        assert edge["gaussian_fwhm_eV"] == pytest.approx(0.8, abs=0.2)
     again, same, _ = refine(cli, second)
     assert (again["feff_runs"], same) == (summary["feff_runs"], refined)
 
@@ -90,6 +82,11 @@ def test_a_difference_cancels_an_error_of_the_theory(cli, case):
     assert refined.get_distance(0, 1) == pytest.approx(hidden.get_distance(0, 1), abs=0.005)
     assert refined.get_distance(1, 2) == pytest.approx(start.get_distance(1, 2))
 
+    again = "refine", "start.xyz", "--target", "target.dat", "--reference", "ground.dat", "--absorber", "O", "-o", "run"
+    settings = [f"--set={one}" for one in (*QUICK, "refine.only.bonds=[[1, 0]]")]
+    np.savetxt("ground.dat", np.loadtxt("ground.dat") * [1, 1.01])
+    assert "their references" in cli(*again, *settings, fails=True)
+
 
 def test_a_spectrum_that_the_theory_cannot_fit_gives_no_finding(cli, case, tmp_path):
     hidden, _, write = case
@@ -101,10 +98,53 @@ def test_a_spectrum_that_the_theory_cannot_fit_gives_no_finding(cli, case, tmp_p
     assert "±" not in (tmp_path / "run/report.html").read_text()
 
 
-def test_a_small_r_factor_does_not_excuse_missing_the_fine_structure():
-    energy = np.linspace(7100, 7250, 300)
-    step = 0.5 + np.arctan(energy - 7112) / np.pi
-    truth, other = (step * (1 + 0.08 * np.sin(energy / period)) for period in (4, 7))
-    fit = Fit(energy, truth, 1e-3, energy, 7112.0, Instrument(0.0))
-    assert fit.r_factor(other) < WORST_R_FACTOR
-    assert fit.unexplained(truth) < 0.1 < MOST_UNEXPLAINED < fit.unexplained(other)
+def test_a_window_too_short_to_fix_a_distance_is_refused(cli, library):
+    label = next(one for one in library if one.site.absorber == "O")
+    scan = measure(label)
+    np.savetxt("target.dat", np.c_[scan.energy, scan.mu])
+    label.site.atoms.write("start.xyz", format="xyz")
+    command = "refine", "start.xyz", "--target", "target.dat", "--absorber", "O", "-o", "run"
+    assert "too little to fix a distance" in cli(*command, "--window", 530, 555, fails=True)
+    assert "has no EXAFS" in cli(*command, "--use", "exafs", fails=True)
+
+
+def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
+    """FEFF's near edge of GeCl4, joined to its EXAFS, on a sloping background."""
+    truth = tetrahedron("GeCl4", 2.11)
+    tetrahedron("GeCl4", 2.16).write("start.xyz")
+    label = alxas.Feff(workers, like=alxas.Site(truth, 0)).submit(alxas.Site(truth, 0)).result()
+    fermi = label.energy[label.curves.fermi_index]
+    far = synthetic_scan(feff_chi(truth, "K", "SIG2 0.002"), fermi, first=-150)
+    near = np.clip((fermi + 60 - far.energy) / 20, 0, 1)
+    mu = near * gaussian_filter1d(label.on(far.energy), 1) + (1 - near) * far.mu
+    np.savetxt("scan.dat", np.c_[far.energy + 3, 0.7 * mu + 2 - far.energy / 1e4])
+    command = "refine", "start.xyz", "--target", "scan.dat", "--absorber", "Ge", "-o", "run", "--temperature", 20
+    command += tuple(f"--set={one}" for one in QUICK)
+
+    assert "4 Cl at 2.1" in cli(*command)
+    summary = json.loads(Path("run/summary.json").read_text())
+    shells = pd.read_csv("run/tables/shells.csv")
+    assert summary["fit_ok"]
+    assert summary["feff_runs"] <= 3
+    assert summary["edges"][0]["ranges"] == ["xanes", "exafs"]
+    assert list(shells.columns) == [
+        "absorber",
+        "neighbour",
+        "count",
+        "distance",
+        "distance_sigma",
+        "sigma2",
+        "sigma2_sigma",
+    ]
+    assert shells.iloc[0, :3].tolist() == ["Ge", "Cl", 4]
+    assert abs(shells["distance"][0] - 2.11) < min(2 * shells["distance_sigma"][0], 0.012)
+    assert shells["sigma2"][0] == pytest.approx(0.002, abs=4e-4)
+    lengths = next(alxas.read_structures("run/refined.xyz")).get_distances(0, range(1, 5))
+    np.testing.assert_allclose(lengths, shells["distance"][0], atol=1e-4)
+    k, chi, fitted = np.loadtxt("run/curves/fit_1.chi").T
+    assert np.corrcoef(chi * k**2, fitted * k**2)[0, 1] > 0.98
+    assert alxas.read_spectrum("run/curves/fit_1.xmu").mu[-1] == pytest.approx(1, abs=0.1)
+    assert "Einstein oscillator at 20 K" in Path("run/report.html").read_text()
+
+    np.savetxt("scan.dat", np.loadtxt("scan.dat") + np.array([4, 0]))
+    assert "the scans and their references" in cli(*command, fails=True)

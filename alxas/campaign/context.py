@@ -26,6 +26,7 @@ from alxas.oracle.feff import Feff
 from alxas.oracle.labeller import Labeller
 from alxas.oracle.replay import Replay
 from alxas.progress import Progress
+from alxas.refine.laboratory import Laboratory
 from alxas.report.content import Report
 from alxas.structures.sites import Site
 
@@ -125,6 +126,21 @@ class Context:
         model, dispatch = load_model(SHIPPED / self.recipe, model.absorber, self.campaign.device), model.dispatch
         model.dispatch = dispatch
         return model
+
+    def laboratory(self) -> Laboratory:
+        """For fits, with this campaign's settings for FEFF, the loop and the models."""
+
+        def starter(oracle: Feff, folder: RunFolder, absorbers: Sequence[str]) -> tuple[list[Model[Any]], list[Label]]:
+            own = self if oracle.theory == self.feff.theory else Context(self.campaign, oracle, self.progress)
+            if own is not self:
+                own.folder = folder
+            models = [own.starting_model(absorber) for absorber in absorbers]
+            return models, own.known if any(model.is_trained for model in models) else []
+
+        campaign = self.campaign
+        return Laboratory(
+            self.folder, self.workers, campaign.feff, campaign.loop, campaign.seed, self.progress, starter
+        )
 
     def loop(self, model: Model[Any], proposer: Proposer) -> Loop:
         """Runs the loop to its end."""

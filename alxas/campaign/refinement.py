@@ -1,216 +1,132 @@
-"""Refinement as a campaign: its inputs from files, and its results to files and a report."""
+"""Refinement as a campaign: its inputs from files, and its results to files."""
 
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from ase import Atoms
 
 from alxas.campaign.context import Context, Outcome
+from alxas.campaign.fit_files import write_curves, write_structures
+from alxas.campaign.fit_report import fit_outcome
 from alxas.campaign.schema import Campaign
-from alxas.campaign.sections import ENERGY, MU, add_costs, described
+from alxas.campaign.sections import add_costs
 from alxas.errors import AlxasError
-from alxas.files import digest, write_text
+from alxas.files import digest
 from alxas.fitting.restraints import EnergyPrior
-from alxas.fitting.settings import Target
-from alxas.models.model import DifferentiableModel
 from alxas.progress import Progress
-from alxas.refine.edges import Measurement
-from alxas.refine.refinement import Refiner
-from alxas.refine.result import EdgeResult, Refinement
-from alxas.report.content import Curve, Figure, Report, Section, Table
-from alxas.spectra.measured import read_spectrum
+from alxas.refine.measurement import Measurement
+from alxas.refine.refinement import Refiner, Start
+from alxas.refine.settings import Starts, Target
+from alxas.spectra.measured import read_spectra, read_spectrum
+from alxas.spectra.merge import merge_spectra
 from alxas.structures.read import read_structures
-from alxas.structures.sites import element, geometry_key, name_of
-from alxas.structures.xyz import format_frame
+from alxas.structures.sites import element, geometry_key
+
+_USUAL_TEMPERATURE = 300.0  # K, of the Boltzmann factor
 
 
 class RefineExperiment:
     def __init__(self, campaign: Campaign, progress: Progress) -> None:
         assert campaign.refine
         self.campaign, settings = campaign, campaign.refine
+        starts = read_starts(settings.structure, campaign.as_is)
         measurements = [self._measurement(target) for target in settings.targets]
-        energy = EnergyPrior(_calculator(settings.energy), settings.temperature) if settings.energy else None
+        energy = None
+        if settings.energy:
+            energy = EnergyPrior(_calculator(settings.energy), settings.temperature or _USUAL_TEMPERATURE)
         self.refiner = Refiner(
-            self._structure(settings.structure), measurements, settings, settings, energy, campaign.feff.template_edge
-        )
-        self.like = self.refiner.edges[0].sites(self.refiner.geometry.start)[0]
-        self.fixed = {
-            "the starting geometry's digest": geometry_key(self.refiner.geometry.atoms),
-            "the spectra's digest": digest(edge.spectrum.mu.round(6).tobytes() for edge in self.refiner.edges),
+            starts, measurements, settings, settings, energy, campaign.feff.stated_edge,
+            use=settings.use, temperature=settings.temperature,
+        )  # fmt: skip
+        self.edge = self.refiner.edge
+        self.like = self.refiner.like() if len(self.refiner.phases) == 1 else None
+        self.fixed = digest_of_starts(starts) | {
+            "the scans and their references, by their digest": digest(
+                part for one in measurements for part in _content(one)
+            ),
+            "the sample's temperature": [one.temperature for one in self.refiner.observations],
         }
-        for one in measurements:
-            progress.note(f"{one.source}: took {one.spectrum.taken}.")
+        for one in self.refiner.observations:
+            progress.note(
+                f"{one.measurement.source}: took {one.measurement.spectrum.taken}; "
+                f"the {one.absorber} {one.scan.edge} edge, at {one.temperature:g} K."
+            )
 
-    def _structure(self, source: str) -> Atoms:
-        first, *more = islice(read_structures(source, as_is=self.campaign.as_is), 2)
-        if more:
-            raise AlxasError(f"{source} holds several structures. Give a file with just the one to start from.")
-        return first
+    def run(self, context: Context) -> Outcome:
+        with context.laboratory() as laboratory:
+            result = self.refiner.run_in(laboratory)
+        write_structures(context.folder.path, result)
+        write_curves(context.folder.path, result)
+        outcome = fit_outcome(result, self.refiner.starts)
+        add_costs(outcome, context, result.history, runs=result.feff_runs)
+        return outcome
 
     def _measurement(self, target: Target) -> Measurement:
         extra: dict[str, Any] = {}
         if reference := target.reference:
             extra = {"fraction": reference.fraction, "is_difference": reference.is_difference}
             extra["reference"] = read_spectrum(reference.spectrum, reference.column or target.column)
-            extra["reference_structure"] = reference.structure and self._structure(reference.structure)
+            extra["reference_structure"] = reference.structure and _structure(reference.structure, self.campaign.as_is)
         absorber = element(target.absorber or self.campaign.absorber)
-        return Measurement(
-            read_spectrum(target.spectrum, target.column), absorber, target.window, source=target.spectrum, **extra
-        )
-
-    def run(self, context: Context) -> Outcome:
-        refiner, path = self.refiner, context.folder.path
-        models = [
-            context.starting_model(absorber) for absorber in dict.fromkeys(edge.absorber for edge in refiner.edges)
-        ]
-        usable = [model for model in models if isinstance(model, DifferentiableModel)]
-        known = context.known if any(model.trained_on for model in models) else []
-        result = refiner.run(
-            usable, context.feff, context.folder, self.campaign.loop, known, self.campaign.seed, context.progress
-        )
-        info = {"name": name_of(result.structure), "fit_ok": "FT"[result.fit_ok]}
-        write_text(path / "refined.xyz", format_frame(result.structure, info).decode())
-        write_text(path / "samples.extxyz", b"".join(format_frame(atoms, info) for atoms in result.samples).decode())
-        outcome = self._outcome(result)
-        add_costs(outcome, context, result.history)
-        return outcome
-
-    def _outcome(self, result: Refinement) -> Outcome:
-        table = result.findings
-        found = table[(table["status"] == "determined") & table["at_absorber"] & (table["unit"] == "Å")]
-        found = found.round(5).drop_duplicates(["refined", "sigma"])
-        if not result.fit_ok:
-            answer = (
-                f"The theory does not describe this spectrum with this structure: "
-                f"{'; '.join(result.objections)}. No bond length from this run is a finding."
-            )
-        elif found.empty:
-            answer = "FEFF fits the spectrum, but the spectrum determines none of the absorber's distances."
+        files = map(split_group, [target.spectrum, *(target.repeats or ())])
+        if target.repeats is None:
+            file, group = next(files)
+            spectrum = read_spectrum(file, group or target.column)
         else:
-            lengths = "; ".join(
-                f"{row.quantity} = {row.refined:.3f} ± {row.sigma:.3f} Å" for row in found.head(6).itertuples()
-            )
-            answer = f"FEFF fits the spectrum. It determines, with 1σ: {lengths}."
-        report = Report(title=f"Refinement of {described(result.structure)}", answer=answer, warning=not result.fit_ok)
-        summary = {
-            "fit_ok": result.fit_ok,
-            "objections": result.objections,
-            "edges": list(map(_edge_summary, result.edges)),
-        }
-        outcome = Outcome(report, {}, summary)
-        for number, edge in enumerate(result.edges, 1):
-            report.headlines[f"R-factor, {edge.measurement.absorber} edge" + f" {number}" * (number > 1)] = (
-                f"{edge.r_before:.2g} → {edge.r_after:.2g}"
-            )
-            report.sections.append(_fit_section(outcome, edge, f"fit_{number}"))
-        if result.fit_ok:
-            outcome.tables["geometry"] = table.round(4)
-            outcome.summary["geometry"] = table.to_dict("records")
-            report.sections.append(self._geometry_section(outcome, result))
-        else:
-            outcome.tables["geometry"] = table.assign(refined=np.nan, sigma=np.nan)
-        return outcome
-
-    def _geometry_section(self, outcome: Outcome, result: Refinement) -> Section:
-        lengths = result.findings.query("at_absorber and unit == 'Å' and status != 'held'").round(5)
-        shown = lengths.drop_duplicates(["refined", "sigma"]).head(4).set_index("quantity")["refined"]
-        samples = {
-            one.name: one.of(result.states) - shown[one.name] for one in self.refiner.quantities if one.name in shown
-        }
-        section = Section(
-            title="Distances and angles",
-            text=[
-                "A quantity is determined when the spectrum has at least halved its prior uncertainty. The others "
-                "mostly reflect the start. A distance's σ includes up to 1% for errors of the theory that mimic a "
-                "stretch; other errors that a change of geometry can mimic are not in it."
-            ],
-            tables=[Table(table="geometry", caption="σ is one standard deviation. Atoms count from 0.")],
-        )
-        if len(samples) > 1 and np.corrcoef(list(samples.values())).min() > 0.999:  # one coordinate moves them all
-            samples = dict(islice(samples.items(), 1))
-        if samples:
-            outcome.tables["distributions"] = pd.DataFrame(samples)
-            section.figures.append(
-                Figure(
-                    kind="histogram",
-                    table="distributions",
-                    x=next(iter(samples)),
-                    x_label="departure from the refined distance (Å)",
-                    y_label="samples",
-                    curves=[Curve(column=name, label=name) for name in samples],
-                    caption=f"{', '.join(samples)} in the sampled structures, which are in samples.extxyz.",
-                )
-            )
-        return section
+            spectrum = merge_spectra(one for file, group in files for one in read_spectra(file, group or target.column))
+        return Measurement(spectrum, absorber, target.window, source=target.spectrum, **extra)
 
 
-def _edge_summary(edge: EdgeResult) -> dict[str, Any]:
-    instrument = edge.fit.instrument
-    return {
-        "absorber": edge.measurement.absorber,
-        "taken": edge.measurement.spectrum.taken,
-        "r_before": edge.r_before,
-        "r_after": edge.r_after,
-        "fine_structure_missed": None if edge.fit.difference else edge.unexplained,
-        "shift_eV": instrument.shift,
-        "gaussian_fwhm_eV": instrument.gaussian,
-        "lorentzian_fwhm_eV": instrument.lorentzian,
-        "onset_eV": instrument.onset,
-        "damping_eV": instrument.damping,
-        "scale": edge.scale,
-        "noise": edge.fit.noise,
-        "residual_over_noise": edge.residual_over_noise,
-        "window_eV": edge.fit.energy[[0, -1]].tolist(),
-    }
+def read_starts(sources: Starts, as_is: bool) -> list[Start]:
+    """One source is a structure. Of several, each is a structure, a measured standard, or `PROJECT:GROUP`."""
+    sources = [sources] if isinstance(sources, str) else sources
+    return [_component(source, as_is) if len(sources) > 1 else _structure(source, as_is) for source in sources]
 
 
-def _fit_section(outcome: Outcome, edge: EdgeResult, name: str) -> Section:
-    fit, instrument = edge.fit, edge.fit.instrument
-    outcome.tables[name] = pd.DataFrame(
-        {
-            "energy_eV": fit.energy,
-            "measured": fit.mu,
-            "start": edge.before,
-            "refined": edge.after,
-            "residual": fit.mu - edge.after,
-            "zero": 0.0,
-            "noise": fit.noise,
-        }
-    )
-    text = (
-        f"From {Path(edge.measurement.source).name} we took {edge.measurement.spectrum.taken}, and normalised it. "
-        f"FEFF's spectrum is shifted by {instrument.shift:+.1f} eV, which takes up the scan's calibration too, and its "
-        f"edge by {instrument.onset:+.1f} eV more. It is scaled by {edge.scale:.3f} and given a linear background. Its "
-        f"broadening, as full widths, is a Lorentzian of {instrument.lorentzian:.1f} eV and a Gaussian that grows from "
-        f"{instrument.gaussian:.1f} eV at the edge to {np.hypot(instrument.gaussian, instrument.damping):.1f} eV "
-        f"at 50 eV above it. The residual is {edge.residual_over_noise:.1f} times the noise; the excess counts as the "
-        "theory's error, and widens the error bars."
-    )
-    curves = [
-        Curve(column="measured", label="measured", style="points"),
-        Curve(column="start", label="FEFF, start", style="dashed"),
-        Curve(column="refined", label="FEFF, refined", colour=0),
+def split_group(source: str) -> tuple[str, str | None]:
+    """`PROJECT:GROUP` in two, unless a file is called just that."""
+    file, _, group = source.partition(":")
+    return (file, group) if group and not Path(source).exists() and Path(file).is_file() else (source, None)
+
+
+def digest_of_starts(starts: Sequence[Start]) -> dict[str, Any]:
+    keys = [geometry_key(one) if isinstance(one, Atoms) else digest(one.content) for one in starts]
+    return {"the starting geometry's digest": " ".join(keys)}
+
+
+def _content(measurement: Measurement) -> list[bytes]:
+    reference, structure = measurement.reference, measurement.reference_structure
+    return [
+        *measurement.spectrum.content,
+        *(reference.content if reference else ()),
+        geometry_key(structure).encode() if structure else b"",
+        repr((measurement.absorber, measurement.window, measurement.fraction, measurement.is_difference)).encode(),
     ]
-    residual = [
-        Curve(column="residual", label="measured − FEFF"),
-        Curve(column="zero", label="zero ± twice the noise", band="noise", style="reference"),
-    ]
-    axes: dict[str, Any] = {"table": name, "x": "energy_eV", "x_label": ENERGY}
-    figures = [
-        Figure(
-            y_label="Δμ from the reference" if fit.difference else MU,
-            curves=curves,
-            caption="The fit. Both curves are FEFF's own.",
-            **axes,
-        ),
-        Figure(
-            y_label="residual in μ", curves=residual, caption="What the refined structure leaves unexplained.", **axes
-        ),
-    ]
-    return Section(title=f"The fit at the {edge.measurement.absorber} edge", text=[text], figures=figures)
+
+
+def _structure(source: str, as_is: bool) -> Atoms:
+    first, *more = islice(read_structures(source, as_is=as_is), 2)
+    if more:
+        raise AlxasError(f"{source} holds several structures. Give a file with just the one to start from.")
+    return first
+
+
+def _component(source: str, as_is: bool) -> Start:
+    file, group = split_group(source)
+    if group:
+        return read_spectrum(file, group)
+    try:
+        return _structure(source, as_is)
+    except AlxasError as as_structure:
+        if not Path(source).is_file() or Path(source).suffix.lower() in (".cif", ".xyz", ".extxyz", ".pdb"):
+            raise
+        try:
+            return read_spectrum(source)
+        except AlxasError as as_standard:
+            cure = "A group of a project is given as FILE:GROUP."
+            raise AlxasError(f"As a structure, {as_structure} As a standard, {as_standard} {cure}") from None
 
 
 def _calculator(name: str) -> Any:

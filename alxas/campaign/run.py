@@ -1,7 +1,7 @@
 """Running a campaign."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,11 +11,13 @@ import yaml
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.distortion import DistortionExperiment
 from alxas.campaign.generalization import GeneralizationExperiment
+from alxas.campaign.identification import IdentifyExperiment
 from alxas.campaign.random_split import RandomExperiment
 from alxas.campaign.refinement import RefineExperiment
 from alxas.campaign.same_pool import fix_pool
 from alxas.campaign.schema import Campaign
 from alxas.campaign.screening import ScreeningExperiment
+from alxas.campaign.series import SeriesExperiment
 from alxas.campaign.trajectory import TrajectoryExperiment
 from alxas.files import write_text
 from alxas.loop.history import read_history
@@ -35,20 +37,25 @@ if TYPE_CHECKING:
 class Experiment(Protocol):
     """Reads and checks its inputs when it is made."""
 
-    like: Site
-    fixed: dict[str, str]
-    """Digests of the inputs that must not change when the run resumes."""
+    @property
+    def like(self) -> Site | None:
+        """A typical site, which chooses FEFF's template."""
+
+    @property
+    def fixed(self) -> Mapping[str, Any]:
+        """Digests of the inputs that must not change when the run resumes."""
 
     def run(self, context: Context) -> Outcome: ...
 
 
 _RESULTS = (
     SUMMARY, "report.html", "report.json", "tables/*.csv", "figures/[0-9][0-9]-*.pdf", "spectra.csv", "sites.extxyz",
-    "average.csv", "refined.xyz", "samples.extxyz",
+    "average.csv", "refined*.xyz", "refined*.cif", "samples*.extxyz", "curves/fit_*",
 )  # fmt: skip
 _EXPERIMENTS: dict[str, Callable[[Campaign, Progress], Experiment]] = {
     "distortion": DistortionExperiment, "random": RandomExperiment, "generalization": GeneralizationExperiment,
     "screening": ScreeningExperiment, "trajectory": TrajectoryExperiment, "refine": RefineExperiment,
+    "identify": IdentifyExperiment, "series": SeriesExperiment,
 }  # fmt: skip
 
 
@@ -60,9 +67,10 @@ def run_campaign(
     choose_device(campaign.device)
     experiment = _EXPERIMENTS[campaign.experiment](campaign, progress)
     workers = Workers(parsl or campaign.resources)
-    feff = Feff(workers, campaign.feff, experiment.like)
+    edge = getattr(experiment, "edge", campaign.feff.edge)  # an experiment with a scan tells it from the scan
+    feff = Feff(workers, campaign.feff.model_copy(update={"edge": edge}), experiment.like)
     context = Context(_with_its_first_recipe(campaign, Path(out)), feff, progress)
-    with RunFolder(out, campaign.fixed() | context.fixed() | experiment.fixed) as context.folder, workers:
+    with RunFolder(out, campaign.fixed() | context.fixed() | dict(experiment.fixed)) as context.folder, workers:
         path = context.folder.path
         history = read_history(path)
         if isinstance(experiment, ScreeningExperiment | TrajectoryExperiment):
@@ -95,7 +103,7 @@ def _as_yaml(campaign: Campaign) -> str:
     content = campaign.model_dump(mode="json")
     # Which of these were given matters: the rest follow the shipped model, or a refinement's number of sites.
     content["model"] = campaign.model.model_dump(mode="json", exclude_unset=True)
-    if campaign.refine:
+    if campaign.is_a_fit:
         content["loop"] = campaign.loop.model_dump(mode="json", exclude_unset=True)
     return yaml.safe_dump(
         {key: value for key, value in content.items() if value is not None}, sort_keys=False, allow_unicode=True

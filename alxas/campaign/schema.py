@@ -4,11 +4,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from alxas.analysis.settings import IdentifySettings, SeriesSettings
 from alxas.errors import AlxasError
 from alxas.files import presets
-from alxas.fitting.settings import RefineSettings
 from alxas.loop.settings import LoopSettings
 from alxas.models.direct.network import DirectSettings
 from alxas.models.paper.training import PaperSettings
@@ -17,14 +17,31 @@ from alxas.models.ridge import RidgeSettings
 from alxas.models.scattering.model import ScatteringSettings
 from alxas.oracle.feff import FeffSettings
 from alxas.oracle.resources import Resources
-from alxas.settings import Settings, merged, read_yaml, suggest, with_overrides
+from alxas.refine.settings import RefineSettings
+from alxas.settings import Paths, Settings, merged, read_yaml, suggest, with_overrides
 from alxas.structures.sites import element
 
-_JUDGED_BY_CONTENT = {"screening.structures", "trajectory.structures", "random.dataset", "generalization.dataset"}
+_JUDGED_BY_CONTENT = {
+    "refine.structure",
+    "refine.targets",
+    "refine.temperature",
+    "identify.structures",
+    "identify.spectrum",
+    "identify.temperature",
+    "series.structure",
+    "series.spectra",
+    "series.temperature",
+    "screening.structures",
+    "trajectory.structures",
+    "random.dataset",
+    "generalization.dataset",
+}
 _PATH_KEYS = {
     "structures",
     "structure",
     "spectrum",
+    "spectra",
+    "repeats",
     "template",
     "dataset",
     "start",
@@ -39,11 +56,6 @@ def _element(text: str) -> str:
         return element(text)
     except AlxasError as error:
         raise ValueError(str(error)) from None
-
-
-Paths = Annotated[
-    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given), Field(min_length=1)
-]
 
 
 class Models(Settings):
@@ -95,7 +107,9 @@ class Trajectory(Screening):
 
 
 class Campaign(Settings):
-    experiment: Literal["distortion", "random", "generalization", "screening", "trajectory", "refine"]
+    experiment: Literal[
+        "distortion", "random", "generalization", "screening", "trajectory", "refine", "identify", "series"
+    ]
     absorber: Annotated[str, AfterValidator(_element)]
     recipe: Recipe | None = None
     """By default `scattering`; `ridge` with your own FEFF, or a template that the scattering model cannot follow."""
@@ -115,6 +129,8 @@ class Campaign(Settings):
     screening: Screening | None = None
     trajectory: Trajectory | None = None
     refine: RefineSettings | None = None
+    identify: IdentifySettings | None = None
+    series: SeriesSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -128,9 +144,13 @@ class Campaign(Settings):
             raise ValueError(
                 f"the section `{stray[0]}` has no effect in the experiment `{self.experiment}`. Remove it."
             )
-        if self.experiment == "refine" and self.recipe == "paper":
+        if self.is_a_fit and self.recipe == "paper":
             raise ValueError("recipe: refinement needs `scattering`, `direct` or `ridge`.")
         return self
+
+    @property
+    def is_a_fit(self) -> bool:
+        return bool(self.refine or self.identify or self.series)
 
     def fixed(self) -> dict[str, Any]:
         """What a run cannot change when it resumes, by dotted key."""
@@ -180,8 +200,13 @@ def anchored(content: Any, folder: Path, key: str = "") -> Any:
         return [anchored(value, folder, key) for value in content]
     if key in _PATH_KEYS and isinstance(content, str) and content not in ("shipped", "nothing") and len(content) < 250:
         path = folder / Path(content).expanduser()
-        if path.is_file() or (path.is_dir() and key in ("structures", "scratch", "shared_folder")):
+        if path.is_file() or (
+            path.is_dir() and key in ("structures", "spectra", "spectrum", "repeats", "scratch", "shared_folder")
+        ):
             return str(path.resolve())
+        file, _, group = content.partition(":")
+        if key in ("structure", "spectra") and group and (folder / file).is_file():
+            return f"{(folder / file).resolve()}:{group}"
         if key == "command" and not set(content) & set("'\"\\"):
             return shlex.join(anchored(word, folder, "template") for word in content.split())
     return content

@@ -101,9 +101,10 @@ def add_costs(
     history: History | None,
     without_model: int | None = None,
     theory: Theory | None = None,
+    runs: int | None = None,
 ) -> None:
     """FEFF runs spent and saved, the loop's rounds and audits, and failures."""
-    runs = context.folder.store.runs()
+    runs = context.folder.store.runs() if runs is None else runs
     failures = context.folder.store.failures()
     outcome.summary |= {"feff_runs": runs, "failures": len(failures)}
     outcome.report.headlines["FEFF runs"] = f"{runs:,}"

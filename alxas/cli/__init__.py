@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from alxas.cli import campaign, data, distil, doctor, evaluate, label, predict, refine, train, tune
+from alxas.cli import campaign, data, distil, doctor, evaluate, identify, label, predict, refine, train, tune
 from alxas.cli.options import group
 from alxas.errors import AlxasError
 
@@ -19,6 +19,7 @@ app.add_typer(data.app, name="data")
 for command in (
     predict.predict,
     refine.refine,
+    identify.identify,
     label.label,
     train.train,
     evaluate.evaluate,

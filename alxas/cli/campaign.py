@@ -9,7 +9,7 @@ from alxas.errors import AlxasError
 
 app = options.group("Run experiments from a YAML file or a preset.")
 Folder = Annotated[Path, typer.Argument(help="A run's folder.", show_default=False)]
-_PRESETS = "distortion, random, generalization, screening, trajectory or refine"
+_PRESETS = "distortion, random, generalization, screening, trajectory, refine, mixture, identify or series"
 
 
 @app.command()

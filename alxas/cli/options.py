@@ -39,6 +39,16 @@ ResourcesFile = Annotated[
 FeffCommand = Annotated[
     str | None, typer.Option("--feff-command", help="Your own FEFF, in place of the built-in FEFF10.")
 ]
+Column = Annotated[
+    str | None, typer.Option(help="A name, a number from 1, A/B, (A+B)/C or ln(A/B); an Athena group; or `scan 2`.")
+]
+Use = Annotated[str | None, typer.Option(help="Which ranges to fit: both (the default), exafs or xanes.")]
+Edge = Annotated[str | None, typer.Option(help="K, L1, L2 or L3. By default the one that the scan shows.")]
+Temperature = Annotated[
+    float | None, typer.Option(help="The sample's, in kelvin. By default what the file says, else room temperature.")
+]
+Window = Annotated[tuple[float, float] | None, typer.Option(help="The energies to fit between, in the file's eV.")]
+Config = Annotated[Path | None, typer.Option(help="Further settings, as `alxas campaign init` writes them.")]
 
 _MOST_TOLD = 20
 
@@ -73,6 +83,12 @@ class Skips:
             raise AlxasError(self.first if self.count == 1 else "Nothing usable was found.")
         if self.count:
             self.progress.note(f"Skipped {self.first}" if self.count == 1 else f"{self.count:,} were skipped in all.")
+
+
+def without_none(given: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that were not given, at any depth."""
+    inner = {key: without_none(value) or None if isinstance(value, dict) else value for key, value in given.items()}
+    return {key: value for key, value in inner.items() if value is not None}
 
 
 def section_of(kind: type[Section], name: str, file: Path | None, **given: Any) -> Section:

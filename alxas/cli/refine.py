@@ -5,34 +5,66 @@ import typer
 
 from alxas.cli import options
 from alxas.cli.campaign import run_and_tell
+from alxas.errors import AlxasError
 
 
 def refine(
-    start: Annotated[str, typer.Argument(help="The starting structure.", show_default=False)],
-    target: Annotated[Path, typer.Option(help="The measured spectrum: XDI, Athena, columns, CSV or xmu.dat.")],
+    starts: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="START...",
+            help="The starting structure. Several make a mixture, and may be measured standards or PROJECT:GROUP.",
+            show_default=False,
+        ),
+    ],
+    targets: Annotated[
+        list[str],
+        typer.Option(
+            "--target",
+            help="The measured scan: XDI, Athena, columns, CSV or xmu.dat. Several, a folder, or a project of several "
+            "groups make a series.",
+        ),
+    ],
     absorber: options.Absorber,
     out: options.OutFolder,
-    column: Annotated[
-        str | None, typer.Option(help="A name, a number from 1, A/B or ln(A/B); or an Athena group.")
-    ] = None,
-    window: Annotated[
-        tuple[float, float] | None, typer.Option(help="The energies to fit between, in the file's eV.")
-    ] = None,
+    column: options.Column = None,
+    use: options.Use = None,
+    edge: options.Edge = None,
+    temperature: options.Temperature = None,
+    window: options.Window = None,
+    merge: Annotated[bool, typer.Option("--merge", help="The scans are repeats: align and merge them.")] = False,
     reference: Annotated[
         Path | None, typer.Option(help="The start's own measured spectrum: fit the difference from it.")
     ] = None,
-    config: Annotated[Path | None, typer.Option(help="Further settings, as in `alxas campaign init refine`.")] = None,
+    config: options.Config = None,
     overrides: options.Overrides = None,
     as_is: options.AsIs = False,
     device: options.Device = None,
 ) -> None:
-    """Find the geometry that explains a measured spectrum. The same command again resumes."""
-    first: dict[str, Any] = {"spectrum": str(target), "absorber": absorber, "column": column, "window": window}
-    first["reference"] = reference and {"spectrum": str(reference)}
-    given: dict[str, Any] = {"experiment": "refine", "absorber": absorber, "as_is": as_is or None, "device": device}
-    given = _without_none(given) | {"refine": {"structure": start, "targets": {"0": _without_none(first)}}}
-    run_and_tell(str(config) if config else None, overrides, given, out)
+    """Find the structure that explains a measured scan, or each scan of a series. The same command again resumes."""
+    section: dict[str, Any] = {"structure": starts[0] if len(starts) == 1 else starts}
+    section |= {"use": use, "temperature": temperature}
+    taken = {"column": column, "window": window}
+    if merge or not _is_series(targets, column):
+        experiment = "refine"
+        first = {"spectrum": targets[0], "absorber": absorber, "repeats": targets[1:] if merge else None}
+        section["targets"] = {"0": first | taken | {"reference": reference and {"spectrum": str(reference)}}}
+    elif reference:
+        raise AlxasError("--reference takes one scan, and these are a series. Give one --target, or --merge.")
+    else:
+        experiment = "series"
+        section |= {"spectra": targets} | taken
+    given: dict[str, Any] = {"experiment": experiment, "absorber": absorber, "as_is": as_is or None, "device": device}
+    given |= {"feff": {"edge": edge and edge.upper()}, experiment: section}
+    run_and_tell(str(config) if config else None, overrides, options.without_none(given), out)
 
 
-def _without_none(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
+def _is_series(targets: list[str], column: str | None) -> bool:
+    from itertools import islice
+
+    from alxas.spectra.measured import read_spectra
+
+    first = Path(targets[0])
+    if len(targets) > 1 or first.is_dir():
+        return True
+    return first.is_file() and len(list(islice(read_spectra(first, column), 2))) > 1

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from alxas.fitting.constraints import kept_symmetry
-from alxas.fitting.freedom import Moves
 from alxas.fitting.geometry import Geometry
-from alxas.fitting.posterior import Peak, deviations
+from alxas.fitting.optimiser import Fit
 from alxas.fitting.settings import Coordinates, Freedom
 from alxas.structures.neighbours import Links
 
 DETERMINED = 0.5
 """A quantity is determined when the spectrum has narrowed it to this share of its prior width."""
-_NUDGE = 1e-3  # standard deviations; small enough that every quantity follows linearly
 _HELD = 1e-4  # Å or degrees of prior width
 
 
@@ -114,34 +112,33 @@ def _torsion(geometry: Geometry, *atoms: int) -> Quantity:
     return Quantity(_name(geometry, atoms), "°", atoms, degrees)
 
 
-def findings(
-    geometry: Geometry,
-    wanted: list[Quantity],
-    moves: Moves,
-    peak: Peak,
-    prior: Peak,
-    samples: np.ndarray,
-    widening: float,
-    stretch: float,
-) -> pd.DataFrame:
-    """σ is the wider of two estimates: the scatter of the samples (S, N + 3, 3) about the result, and the curvature's.
+def findings(fit: Fit, phase: int, wanted: list[Quantity], samples: np.ndarray) -> pd.DataFrame:
+    """A row for each quantity of one phase. samples: (S, N + 3, 3) of its posterior."""
 
-    It is multiplied by `widening`, and a distance's also holds the share `stretch` of its length.
-    """
-    along_posterior = moves.displaced(peak.state, _NUDGE * deviations(peak.curvature))
-    along_prior = moves.displaced(peak.state, _NUDGE * deviations(prior.curvature))
-    rows = []
-    for quantity in wanted:
-        start, value = quantity.of(np.array([geometry.start, peak.state]))
-        prior_sigma = np.linalg.norm(quantity.of(along_prior) - value) / _NUDGE
-        from_curvature = np.linalg.norm(quantity.of(along_posterior) - value) / _NUDGE
-        from_samples = np.sqrt(np.square(quantity.of(samples) - value).mean())
-        statistical = max(from_curvature, from_samples)
-        systematic = stretch * value if quantity.unit == "Å" else 0.0
-        sigma = min(np.hypot(widening * statistical, systematic), max(statistical, prior_sigma))
-        if prior_sigma < _HELD:
-            status = "held"
-        else:
-            status = "determined" if sigma < DETERMINED * prior_sigma else "not determined"
-        rows.append((quantity.name, quantity.unit, start, value, sigma, status))
-    return pd.DataFrame(rows, columns=["quantity", "unit", "start", "refined", "sigma", "status"])
+    def values(states: np.ndarray) -> np.ndarray:
+        return np.column_stack([quantity.of(states) for quantity in wanted])
+
+    refined, sigma = with_sigma(fit, phase, values, samples)
+    before = np.linalg.norm(fit.scatter(lambda batch: values(batch.states[phase]), before=True)[1], axis=0)
+    status = np.select([before < _HELD, sigma < DETERMINED * before], ["held", "determined"], "not determined")
+    return pd.DataFrame(
+        {
+            "quantity": [quantity.name for quantity in wanted],
+            "unit": [quantity.unit for quantity in wanted],
+            "start": values(fit.posterior.phases[phase].geometry.start[None])[0],
+            "refined": refined,
+            "sigma": sigma,
+            "status": status,
+        }
+    )
+
+
+def with_sigma(
+    fit: Fit, phase: int, values: Callable[[np.ndarray], np.ndarray], samples: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a function from a phase's states to (C, Q): its value at the peak, and σ. That is the wider of two
+    estimates: the curvature's, and the scatter of the samples, if there are any."""
+    refined, sigma = fit.measured(lambda batch: values(batch.states[phase]))
+    if len(samples):
+        sigma = np.maximum(sigma, np.sqrt(np.square(values(samples) - refined).mean(axis=0)))
+    return refined, sigma

@@ -1,89 +1,179 @@
-"""The probability of a geometry given the spectra, and the descent to its peak."""
+"""The probability of structures and parameters, given the scans: one likelihood over all their ranges."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from alxas.fitting.freedom import Moves
-from alxas.fitting.restraints import EnergyPrior, Restraints
+from alxas.fitting.noise import Noise
+from alxas.fitting.parameters import Estimate, Priors, moved, pulls
+from alxas.fitting.phase import Phase, deviations
+from alxas.fitting.ranges import THEORY, Exafs, Range, Xanes
+from alxas.fitting.sample import Sample
 
-_PROBE = 0.012  # Å. Slopes are secants this wide, which bridge the small jumps in FEFF's muffin tins.
-_WIDEST = 0.4  # Å. The curvature given to directions that nothing restrains, such as turning the whole molecule.
+_PROBE = 1e-5  # Å
+_SOLVED_PROBE = 2e-3  # Å, where each probe is solved in single precision
+_PARAMETER_PROBE = 1e-4  # of a prior's width
 _AT_ONCE = 512
-_DAMPINGS = np.array([0, 30, 100, 300, 1e3, 3e3, 1e4, 1e5])
+_FIRST_ERROR = 0.05  # of the near-edge theory, until it has been estimated
 
 
 @dataclass(frozen=True)
-class Peak:
-    state: np.ndarray
-    cost: float
-    curvature: np.ndarray  # (coordinates, coordinates)
+class Target:
+    """One scan: the sample that it saw, its ranges, and the present estimate of each range's noise."""
+
+    sample: Sample
+    ranges: Sequence[Range]
+    noises: Sequence[Noise] = ()
+
+    @property
+    def has_exafs(self) -> bool:
+        return any(isinstance(one, Exafs) for one in self.ranges)
+
+    @property
+    def near_edge_error(self) -> float | None:
+        """How far, in μ, the theory misses the last near-edge range; None if there is none."""
+        sizes = [noise.sizes for one, noise in self.with_noises() if isinstance(one, Xanes)]
+        return sizes[-1].get(THEORY, _FIRST_ERROR) if sizes else None
+
+    @property
+    def poorness(self) -> float | None:
+        """From 0 for a near-edge theory that is exact, to 1 for one that misses a tenth of the fine structure or more,
+        as it does in measured scans. The few peaks below an EXAFS range are too few to tell, and count as poor."""
+        if (error := self.near_edge_error) is None:
+            return None
+        contrast = next(one for one in self.ranges if isinstance(one, Xanes)).contrast
+        return 1.0 if self.has_exafs else min(error / (0.1 * contrast), 1.0)
+
+    def with_noises(self) -> Iterator[tuple[Range, Noise]]:
+        return zip(self.ranges, self.noises or self.with_sizes_of(None).noises, strict=True)
+
+    def with_sizes_of(self, other: "Target | None") -> "Target":
+        """Its errors' sizes start from those that another fit found in the same kind of range."""
+        sizes = {type(one): noise.sizes for one, noise in zip(other.ranges, other.noises, strict=True)} if other else {}
+        return replace(self, noises=[Noise(one.points.noise, sizes=sizes.get(type(one), {})) for one in self.ranges])
+
+    @property
+    def priors(self) -> Priors:
+        priors = self.sample.priors(self.poorness, self.has_exafs)
+        for one in self.ranges:
+            priors |= one.priors()
+        return priors
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The posterior near one estimate, along D directions: each phase's coordinates in Å, then the parameters in
+    units of their priors' widths."""
+
+    estimate: Estimate
+    residuals: list[np.ndarray]  # for each range (P,), the data less the curve
+    slopes: list[np.ndarray]  # for each range (D, P), of the curve
+    prior_gradient: np.ndarray  # (D,)
+    prior_curvature: np.ndarray  # (D, D)
 
 
 @dataclass(frozen=True)
 class Posterior:
-    moves: Moves
-    restraints: Restraints
-    energy: EnergyPrior | None = None
-    misfit: Callable[[np.ndarray], np.ndarray] | None = None
-    """States to whitened residuals (chains, points). Without it, this is the prior."""
+    phases: Sequence[Phase]
+    targets: Sequence[Target]
+    known: Priors = field(default_factory=dict)
+    """What other scans have shown, in place of the general priors."""
 
-    def __call__(self, states: np.ndarray) -> np.ndarray:
-        """Minus the log probability of each state."""
-        parts = (self._residuals(states[row : row + _AT_ONCE]) for row in range(0, len(states), _AT_ONCE))
-        costs = np.concatenate([np.square(part).sum(axis=1) / 2 for part in parts])
-        if self.energy:
-            costs += self.energy.evaluate(self.restraints.geometry, states)[0]
+    @cached_property
+    def priors(self) -> Priors:
+        priors = {name: prior for target in self.targets for name, prior in target.priors.items()}
+        return {name: self.known.get(name, prior) for name, prior in priors.items()}
+
+    @property
+    def noises(self) -> list[Noise]:
+        return [noise for target in self.targets for noise in target.noises]
+
+    @property
+    def coordinates(self) -> int:
+        return sum(phase.moves.count for phase in self.phases)
+
+    @property
+    def directions(self) -> int:
+        return self.coordinates + sum(len(prior.mean) for prior in self.priors.values())
+
+    def rows_of(self, phase: int) -> np.ndarray:
+        """Which of the directions are that phase's coordinates."""
+        first = sum(earlier.moves.count for earlier in self.phases[:phase])
+        return np.arange(first, first + self.phases[phase].moves.count)
+
+    def start(self) -> Estimate:
+        return Estimate(tuple(phase.geometry.start for phase in self.phases), {}).completed(self.priors)
+
+    def moved(self, estimate: Estimate, steps: np.ndarray) -> Estimate:
+        """A batch: the estimate, moved by each row of `steps` (B, D)."""
+        *amounts, rest = np.split(steps, np.cumsum([phase.moves.count for phase in self.phases], dtype=int), axis=1)
+        states = (
+            phase.moves.displaced(*move) for phase, *move in zip(self.phases, estimate.states, amounts, strict=True)
+        )
+        return Estimate(tuple(states), moved(estimate.parameters, self.priors, rest))
+
+    def residuals(self, batch: Estimate) -> list[np.ndarray]:
+        """For each range (B, P), the data less the curve."""
+        parts = [batch[row : row + _AT_ONCE] for row in range(0, batch.count, _AT_ONCE)]
+        return [
+            one.points.mu - np.concatenate([one.curves(sample, part) for part in parts])
+            for sample, one in self._ranges()
+        ]
+
+    def whitened(self, curves: Sequence[np.ndarray]) -> np.ndarray:
+        """From one array (..., P) for each range to independent numbers of unit variance (..., all points)."""
+        return np.concatenate([one @ noise.whitener.T for one, noise in zip(curves, self.noises, strict=True)], axis=-1)
+
+    def cost(self, batch: Estimate) -> np.ndarray:
+        """(B,) minus the logarithm of the posterior."""
+        squares = np.square(np.hstack([self.whitened(self.residuals(batch)), pulls(batch, self.priors)]))
+        costs = squares.sum(axis=1) / 2 + sum(
+            phase.cost(one) for phase, one in zip(self.phases, batch.states, strict=True)
+        )
         return np.asarray(np.nan_to_num(costs, nan=np.inf, posinf=np.inf))
 
-    def polish(self, state: np.ndarray, iterations: int) -> Peak:
-        """Levenberg–Marquardt, trying all its dampings in one batch."""
-        cost = float(self(state[None])[0])
-        for _ in range(max(iterations, 1)):
-            gradient, curvature = self._expansion(state)
-            if not iterations:
-                break
-            steps = -np.linalg.solve(curvature + _DAMPINGS[:, None, None] * np.eye(len(gradient)), gradient[:, None])[
-                ..., 0
-            ]
-            trials = self.moves.displaced(state, np.vstack([steps, steps[:4] / 2]))
-            costs = self(trials)
-            gain = cost - costs.min()
-            if gain > 0:
-                state, cost = trials[costs.argmin()], float(costs.min())
-            if gain < 0.2:
-                break
-        return Peak(state, cost, curvature)
-
-    def _residuals(self, states: np.ndarray) -> np.ndarray:
-        restraints = self.restraints.residuals(states)
-        return np.hstack([restraints, self.misfit(states)]) if self.misfit else restraints
-
-    def _expansion(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and the Gauss–Newton curvature along the coordinates."""
-        count = self.moves.count
-        states = self.moves.displaced(state, _PROBE * np.vstack([np.eye(count), -np.eye(count), np.zeros(count)]))
-        residuals = np.nan_to_num(self._residuals(states))
-        slopes = (residuals[:count] - residuals[count:-1]) / (2 * _PROBE)
-        gradient = slopes @ residuals[-1]
-        curvature = slopes @ slopes.T + np.eye(count) / _WIDEST**2
-        energies, forces = (
-            self.energy.evaluate(self.restraints.geometry, states) if self.energy else (np.array([np.nan]),) * 2
+    def expansion(self, estimate: Estimate) -> Expansion:
+        computed = [one for target in self.targets for one in target.sample.computed]
+        probe = _SOLVED_PROBE if any(one.solved and one.solved.by_state is None for one in computed) else _PROBE
+        probes = np.where(np.arange(self.directions) < self.coordinates, probe, _PARAMETER_PROBE)
+        residuals = self.residuals(self.moved(estimate, np.vstack([np.zeros_like(probes), np.diag(probes)])))
+        of_phases = [phase.expansion(state) for phase, state in zip(self.phases, estimate.states, strict=True)]
+        pulled = pulls(estimate[None], self.priors)[0]
+        return Expansion(
+            estimate,
+            [rows[0] for rows in residuals],
+            [(rows[0] - rows[1:]) / probes[:, None] for rows in residuals],
+            np.concatenate([*(gradient for gradient, _ in of_phases), pulled]),
+            block_diag(*(curvature for _, curvature in of_phases), np.eye(len(pulled))),
         )
-        if np.isfinite(energies).all():
-            tangents, changes = (
-                (rows[:count] - rows[count:-1]).reshape(count, -1) for rows in (states[:, :-3], forces)
-            )
-            stiffness = tangents @ changes.T / (2 * _PROBE) ** 2
-            np.fill_diagonal(stiffness, (energies[:count] + energies[count:-1] - 2 * energies[-1]) / _PROBE**2)
-            values, vectors = np.linalg.eigh((stiffness + stiffness.T) / 2)
-            gradient += (energies[:count] - energies[count:-1]) / (2 * _PROBE)
-            curvature += vectors * np.abs(values) @ vectors.T
-        return gradient, curvature
 
+    def derivatives(self, expansion: Expansion) -> tuple[np.ndarray, np.ndarray]:
+        """The cost's gradient (D,) and its Gauss–Newton curvature (D, D)."""
+        slopes = self.whitened(expansion.slopes)
+        gradient = expansion.prior_gradient - slopes @ self.whitened(expansion.residuals)
+        return gradient, expansion.prior_curvature + slopes @ slopes.T
 
-def deviations(curvature: np.ndarray) -> np.ndarray:
-    """Rows that are the axes of the Gaussian with this curvature, each one standard deviation long."""
-    values, vectors = np.linalg.eigh(curvature)
-    return np.asarray((vectors / np.sqrt(values)).T)
+    def centred_on(self, estimate: Estimate) -> "Posterior":
+        """With the theory made exact at this estimate, and the shapes of its errors taken from there."""
+        targets = []
+        for target in self.targets:
+            sample = target.sample.centred_on(estimate)
+            noises = [replace(noise, parts=one.parts(sample, estimate)) for one, noise in target.with_noises()]
+            targets.append(Target(sample, target.ranges, noises))
+        return replace(self, targets=targets)
+
+    def reweighted(self, expansion: Expansion) -> "Posterior":
+        """With the sizes of the errors that these residuals show."""
+        within_prior = deviations(expansion.prior_curvature)
+        fitted = (
+            noise.fitted(residual, within_prior @ slopes)
+            for noise, residual, slopes in zip(self.noises, expansion.residuals, expansion.slopes, strict=True)
+        )
+        targets = [replace(target, noises=[next(fitted) for _ in target.ranges]) for target in self.targets]
+        return replace(self, targets=targets)
+
+    def _ranges(self) -> Iterator[tuple[Sample, Range]]:
+        return ((target.sample, one) for target in self.targets for one in target.ranges)

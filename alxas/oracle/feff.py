@@ -36,8 +36,10 @@ class FeffSettings(Settings):
     """Where each calculation gets its temporary folder. By default the worker's TMPDIR."""
 
     @property
-    def template_edge(self) -> str:
-        return Template.load(self.template or "molecule", self.edge).edge
+    def stated_edge(self) -> str | None:
+        """The edge that these settings ask for. A template's K is every template's default, and asks for nothing."""
+        edge = Template.load(self.template or "molecule").edge
+        return self.edge or (edge if edge != "K" else None)
 
 
 class Feff:

@@ -1,66 +1,86 @@
-"""A whole refinement: the loop on the Monte Carlo's geometries, then FEFF's verdict on the result."""
+"""A whole refinement: a survey, the loop on the Monte Carlo's geometries, FEFF's check, and samples for error bars."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from ase import Atoms
 
-from alxas.dataset.labels import Failure, Label
+from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
-from alxas.fitting.findings import findings, quantities
-from alxas.fitting.freedom import moves_for
-from alxas.fitting.geometry import Geometry
-from alxas.fitting.posterior import Peak, Posterior
-from alxas.fitting.restraints import EnergyPrior, Restraints
+from alxas.fitting import chains
+from alxas.fitting.optimiser import settled
+from alxas.fitting.parameters import Estimate
+from alxas.fitting.phase import Phase
+from alxas.fitting.restraints import EnergyPrior
+from alxas.fitting.scan import Scan, Use
 from alxas.fitting.settings import Freedom, Sampling
 from alxas.loop.engine import Loop
-from alxas.loop.history import History
-from alxas.loop.run_folder import MODEL, RunFolder
+from alxas.loop.history import read_history
+from alxas.loop.run_folder import RunFolder, damaged
 from alxas.loop.settings import LoopSettings
-from alxas.models.by_absorber import ByAbsorber
 from alxas.models.model import DifferentiableModel
 from alxas.oracle.feff import Feff
-from alxas.oracle.labeller import Labeller
 from alxas.progress import SILENT, Progress
-from alxas.refine.edges import Edge, Measurement
-from alxas.refine.result import EdgeResult, Refinement
-from alxas.refine.search import Search
-from alxas.structures.sites import Site, sites_of
+from alxas.refine.bench import NOTES, Bench, Equipment, absorbers_of
+from alxas.refine.laboratory import Laboratory
+from alxas.refine.measurement import Measurement, Observation
+from alxas.refine.problem import Problem
+from alxas.refine.proposer import ChainProposer
+from alxas.refine.result import Refinement
+from alxas.spectra.measured import Spectrum
+from alxas.structures.sites import Site, name_of, sites_of
 
-WORST_STRAIN = 3.5
-"""How many widths a restraint may be stretched by a fit that is believed."""
 LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 6, "audit": 0.0, "overlap": False}
 """Budget and batch are per absorbing site."""
-_WORST_STRETCH, _POOREST_THEORY = 0.01, 0.03
-"""An error in the theory's energy scale mimics a stretch of all distances, and leaves no residual to tell of it. It is
-taken to grow with the error that does show, up to 1% where that is 0.03 in μ."""
-_RESULT = "result.json"
+MOST_COMPONENTS = 8
+
+Start: TypeAlias = Atoms | Spectrum
+"""A structure or, in a mixture, a measured standard."""
 
 
 class Refiner:
-    """Checks the inputs when it is made, before any work starts."""
+    """Checks the inputs when it is made, before any work starts.
+
+    `start` is a structure or, for a mixture, a list of structures and measured standards. `edge` is by default the
+    one that the scan shows, and `temperature` in kelvin the one that its file states, else room temperature.
+    """
 
     def __init__(
         self,
-        start: Atoms,
+        start: Atoms | Sequence[Start],
         measurements: Sequence[Measurement],
         freedom: Freedom | None = None,
         sampling: Sampling | None = None,
         energy: EnergyPrior | None = None,
-        edge: str = "K",
+        edge: str | None = None,
+        *,
+        use: Use = "both",
+        temperature: float | None = None,
+        elements: Sequence[str] | None = None,
     ) -> None:
-        freedom = freedom or Freedom()
+        """`elements` are those whose edges end the scan's range; by default the structures'."""
+        self.starts = [start] if isinstance(start, Atoms) else list(start)
+        self.freedom = freedom or Freedom()
         self.sampling = sampling or Sampling()
-        self.geometry = Geometry(start)
-        self.prior = Posterior(moves_for(self.geometry, freedom), Restraints(self.geometry, freedom), energy)
-        self.quantities = quantities(self.geometry, freedom)
-        if energy and not np.isfinite(energy.evaluate(self.geometry, self.geometry.start[None])[0]).all():
-            raise AlxasError("The energy calculator fails on the starting structure. Does it know these elements?")
-        self.edges = [
-            Edge(one, self.geometry, self.geometry.periodic and freedom.keep_symmetry, edge) for one in measurements
-        ]
+        structures = [one for one in self.starts if isinstance(one, Atoms)]
+        self._check(measurements, structures)
+        self.elements = {symbol for atoms in structures for symbol in atoms.symbols} if elements is None else elements
+        self.observations = [Observation.of(one, edge, self.elements, use, temperature) for one in measurements]
+        self.edge = self.observations[0].scan.edge
+        if any(one.scan.edge != self.edge for one in self.observations):
+            raise AlxasError("The targets show different kinds of edge, such as K and L3. Fit each on its own.")
+        self.phases = [Phase.of(atoms, self.freedom, energy) for atoms in structures]
+        absorbers = dict.fromkeys(one.absorber for one in self.observations)
+        self.absorbers = [{name: absorbers_of(phase, name) for name in absorbers} for phase in self.phases]
+        self.standards = [self._standard(one) for one in self.starts if isinstance(one, Spectrum)]
+        for number, observation in enumerate(self.observations):
+            self.observations[number] = self.within_standards(observation)
+
+    def like(self, phase: int = 0) -> Site:
+        """A typical site, by which FEFF's template is chosen."""
+        return next(iter(self.absorbers[phase].values())).sites(self.phases[phase].geometry.start)[0]
 
     def run(
         self,
@@ -72,122 +92,138 @@ class Refiner:
         seed: int = 0,
         progress: Progress = SILENT,
     ) -> Refinement:
-        """`models` has one model per absorber, trained on the `known` labels or not at all."""
-        self._oracle, self._folder, self._progress = oracle, folder, progress
-        progress.note("Computing the starting structure with FEFF.")
-        starts = self._prepare()
-        fits = [replace(edge.fit, free_onset=True).tuned(start) for edge, start in zip(self.edges, starts, strict=True)]
-        before = [(fit.fitted(start)[0], fit.r_factor(start)) for fit, start in zip(fits, starts, strict=True)]
-        surrogate = ByAbsorber(models)
-        search = Search(self.prior, self.edges, surrogate, self.sampling, folder, progress)
-        engine = Loop(
-            surrogate, oracle, search, folder, self._per_site(loop), known=known, seed=seed, progress=progress
-        )
-        saved = folder.read(_RESULT)
-        # Release 0.1.0 kept the curvature in other coordinates, which ignored a molecule's symmetry.
-        outdated = saved and len(saved["curvature"]) != self.prior.moves.count
-        if not saved or outdated or saved["loop"] != engine.settings.model_dump():
-            if not surrogate.is_trained and surrogate.can_fit(known):
-                surrogate.fit(known, np.random.default_rng(seed), progress)
-            engine.run()
-            saved = self._sample(search, np.random.default_rng([seed, 2])) | {"loop": engine.settings.model_dump()}
-            folder.write(_RESULT, saved)
-            surrogate.save(folder.path / MODEL)
-        for edge, estimates in zip(self.edges, saved["fits"], strict=True):
-            edge.fit = edge.fit.with_estimates(estimates)
-        peak = Peak(np.array(saved["state"]), 0.0, np.array(saved["curvature"]))
-        return self._verdict(peak, np.array(saved["samples"]), before, engine.history)
+        """For one structure. `models` has one model per absorber, trained on the `known` labels or not at all."""
+        if len(self.phases) != 1:
+            raise AlxasError("Each structure of a mixture needs a FEFF and a model of its own. Use `run_in`.")
+        if oracle.template.edge != self.edge:
+            raise AlxasError(f"The scan shows the {self.edge} edge, and FEFF is set up for {oracle.template.edge}.")
+        return self._run(self.problem([Equipment(models, oracle, folder, loop, known, seed, progress)]), seed, progress)
 
-    def _per_site(self, given: LoopSettings | None) -> LoopSettings:
-        sites = sum(len(edge.indices) for edge in self.edges)
+    def run_in(self, laboratory: Laboratory) -> Refinement:
+        """With the FEFF and the model that suit each structure."""
+        return self._run(self.problem(self.equipment_in(laboratory)), laboratory.seed, laboratory.progress)
+
+    def equipment_in(self, laboratory: Laboratory) -> list[Equipment]:
+        """A lone structure works in the laboratory's own folder, and each of several in one below it."""
+        names = [f"{number}-{name_of(phase.geometry.atoms)}" for number, phase in enumerate(self.phases, 1)]
+        return [
+            laboratory.equipment(
+                self.like(index), list(self.absorbers[index]), self.edge, name if len(names) > 1 else None
+            )
+            for index, name in enumerate(names)
+        ]
+
+    def problem(self, equipment: Sequence[Equipment]) -> Problem:
+        benches = iter([Bench(*parts) for parts in zip(self.phases, self.absorbers, equipment, strict=True)])
+        standards = iter(self.standards)
+        members = [next(benches) if isinstance(one, Atoms) else next(standards) for one in self.starts]
+        return Problem(members, self.observations)
+
+    def within_standards(self, observation: Observation) -> Observation:
+        """With its range ended where the shortest standard ends."""
+        end = min([observation.scan.end, *(standard.end - 2 for standard in self.standards)])
+        return replace(observation, scan=replace(observation.scan, end=end))
+
+    def solve(self, problem: Problem, rng: np.random.Generator, explore: bool = True) -> None:
+        """Brings the problem to its peak, checked by FEFF. Without `explore`, no chains run and the loop only where
+        a model cannot do without it."""
+        if problem.last is None and not all(bench.notes.computed for bench in problem.benches):
+            problem.survey()
+        problem.begin()
+        for index, bench in enumerate(problem.benches):
+            proposer = ChainProposer(problem, index, self.sampling)
+            if problem.uses_models and (explore or not bench.can_predict(*bench.sites(problem.states[index]))):
+                self._loop(bench, proposer).run()
+            elif explore:
+                proposer.explore(rng)
+        if not problem.can_predict:
+            raise AlxasError("Too few labels were made to train a model for this structure. Raise loop.budget.")
+        problem.fit()
+        problem.checked()
+        problem.try_small_particles()
+
+    def _run(self, problem: Problem, seed: int, progress: Progress) -> Refinement:
+        rng = np.random.default_rng([seed, 2])
+        samples = self._resumed(problem)
+        if samples is None:
+            self.solve(problem, rng)
+            assert problem.last
+            with progress.bar("sampling", self.sampling.final_steps * len(self.phases)) as advance:
+                samples = [
+                    chains.sample(problem.last, one, self.sampling, rng, advance) for one in range(len(self.phases))
+                ]
+            self._save(problem, samples)
+        assert problem.last
+        result = Refinement.of(problem.last, problem.observations, self.freedom, samples)
+        runs = sum(bench.feff_runs for bench in problem.benches)
+        if not problem.benches:
+            return result
+        return replace(result, history=read_history(problem.benches[0].equipment.folder.path), feff_runs=runs)
+
+    def _loop(self, bench: Bench, proposer: ChainProposer) -> Loop:
+        tools = bench.equipment
+        settings = self._loop_settings(bench)
+        return Loop(
+            bench.surrogate, tools.oracle, proposer, tools.folder, settings,
+            known=bench.known, seed=tools.seed, progress=tools.progress,
+        )  # fmt: skip
+
+    def _loop_settings(self, bench: Bench) -> LoopSettings:
+        sites = len(bench.sites(bench.phase.geometry.start))
         defaults = LOOP_DEFAULTS | {name: LOOP_DEFAULTS[name] * sites for name in ("budget", "batch")}
+        given = bench.equipment.loop
         return LoopSettings(**defaults | (given.model_dump(exclude_unset=True) if given else {}))
 
-    def _prepare(self) -> list[np.ndarray]:
-        """FEFF's spectrum of the start, for each edge."""
-        spectra = []
-        for edge in self.edges:
-            start = self._computed(edge.sites(self.geometry.start), "starting")
-            measurement = edge.measurement
-            reference = (
-                sites_of(measurement.reference_structure or self.geometry.atoms, edge.absorber)
-                if edge.reference
-                else []
-            )
-            edge.prepare(start, self._computed(reference, "reference"))
-            spectra.append(edge.computed(start))
-        return spectra
+    def _save(self, problem: Problem, samples: list[np.ndarray]) -> None:
+        assert problem.last
+        for bench in problem.benches:
+            bench.save_models()
+        for bench in problem.benches[:1]:
+            bench.notes.result = {
+                "loop": self._loop_settings(bench).model_dump(),
+                "estimate": problem.last.estimate.to_json(),
+                "finite": sorted(problem.finite),
+                "samples": [states.tolist() for states in samples],
+            }
+            bench.save_notes()
 
-    def _sample(self, search: Search, rng: np.random.Generator) -> dict[str, Any]:
-        if not search.can_predict:
+    def _resumed(self, problem: Problem) -> list[np.ndarray] | None:
+        """The samples of a run that came to its end with these settings; the problem is then at its peak."""
+        first = problem.benches[0] if problem.benches else None
+        if (
+            first is None
+            or not (saved := first.notes.result)
+            or saved.get("loop") != self._loop_settings(first).model_dump()
+        ):
+            return None
+        problem.resume()
+        try:
+            problem.finite = frozenset(saved["finite"])
+            estimate = Estimate.from_json(saved["estimate"])
+            samples = [np.array(states, float) for states in saved["samples"]]
+        except (KeyError, TypeError, ValueError):
+            raise damaged(first.equipment.folder.path / NOTES) from None
+        problem.last = settled(problem.posterior(estimate.states), estimate)
+        return samples
+
+    def _check(self, measurements: Sequence[Measurement], structures: list[Atoms]) -> None:
+        is_mixture = len(self.starts) > 1
+        if not measurements or not (is_mixture or structures):
+            raise AlxasError("A refinement needs a scan, and a structure or at least two measured standards.")
+        if len(self.starts) > MOST_COMPONENTS:
+            raise AlxasError(f"A mixture takes at most {MOST_COMPONENTS} components. `alxas identify` ranks more.")
+        if is_mixture and (len(measurements) > 1 or measurements[0].reference):
+            raise AlxasError("A mixture is fitted to one scan, with no reference.")
+        if len(structures) > 1 and self.freedom.names_atoms:
             raise AlxasError(
-                "Too few labels were made to train a model for this structure. Raise loop.budget or loop.rounds."
+                "`fixed`, `rigid`, `only` and `distances` name the atoms of one structure, not of several."
             )
-        self._progress.note("Sampling for the error bars.")
-        peak, samples = search.finish(rng)
-        fits = [edge.fit.estimates for edge in self.edges]
-        return {
-            "state": peak.state.tolist(),
-            "curvature": peak.curvature.tolist(),
-            "samples": samples.tolist(),
-            "fits": fits,
-        }
+        for one in measurements:
+            if one.reference_structure and not sites_of(one.reference_structure, one.absorber):
+                raise AlxasError(f"The reference structure has no {one.absorber} atom.")
 
-    def _verdict(
-        self, peak: Peak, samples: np.ndarray, before: list[tuple[np.ndarray, float]], history: History
-    ) -> Refinement:
-        self._progress.note("Checking the result with FEFF.")
-        peak, spectra = self._checked(peak, samples)
-        results, widening = [], 1.0
-        for edge, spectrum, (start_curve, r_before) in zip(self.edges, spectra, before, strict=True):
-            fit = edge.fit.tuned(spectrum)
-            # Where FEFF's residual is larger than the surrogate's was, the error bars grow with it.
-            widening = max(
-                widening, np.hypot(fit.theory_error, fit.noise / 3) / np.hypot(edge.fit.theory_error, fit.noise / 3)
-            )
-            curve, scale = fit.fitted(spectrum)
-            r_after, missed = fit.r_factor(spectrum), fit.unexplained(spectrum)
-            results.append(EdgeResult(edge.measurement, fit, start_curve, curve, r_before, r_after, missed, scale))
-        objections = [result.objection for result in results if result.objection]
-        if np.abs(self.prior.restraints.residuals(peak.state[None])).max(initial=0) > WORST_STRAIN:
-            objections.append(
-                "the fit had to strain the starting structure's bonding far beyond what the restraints allow"
-            )
-        absorbers = {site.index for edge in self.edges for site in sites_of(self.geometry.atoms, edge.absorber)}
-        prior = self.prior.polish(peak.state, 0)
-        stretch = _WORST_STRETCH * min(1, min(result.fit.theory_error for result in results) / _POOREST_THEORY)
-        table = findings(self.geometry, self.quantities, self.prior.moves, peak, prior, samples, widening, stretch)
-        table["at_absorber"] = [not one.atoms or bool(absorbers & set(one.atoms)) for one in self.quantities]
-        table = table.sort_values(["at_absorber", "unit"], ascending=False, kind="stable", ignore_index=True)
-        if objections:
-            table["status"] = "no finding"
-        return Refinement(
-            self.geometry.structure(peak.state),
-            list(map(self.geometry.structure, samples)),
-            samples,
-            table,
-            results,
-            objections,
-            history,
-        )
-
-    def _checked(self, peak: Peak, samples: np.ndarray) -> tuple[Peak, list[np.ndarray]]:
-        """FEFF's spectra at the peak or, should FEFF fail just there, a little towards one of the samples."""
-        for sample in (peak.state, *samples[-3:]):
-            state = peak.state + 0.2 * (sample - peak.state)
-            results = [self._results(edge.sites(state)) for edge in self.edges]
-            if not (failures := [one for part in results for one in part if isinstance(one, Failure)]):
-                return replace(peak, state=state), [
-                    edge.computed(part) for edge, part in zip(self.edges, results, strict=True)
-                ]
-        raise AlxasError(f"FEFF failed on the refined structure, so there is no checked result: {failures[0].reason}")
-
-    def _computed(self, sites: list[Site], which: str) -> list[Label]:
-        results = self._results(sites)
-        if failure := next((one for one in results if isinstance(one, Failure)), None):
-            raise AlxasError(f"FEFF failed on atom {failure.site.index} of the {which} structure: {failure.reason}")
-        return results
-
-    def _results(self, sites: list[Site]) -> list[Any]:
-        with Labeller(self._oracle, self._folder.store) as labeller:
-            return labeller.label(sites, self._progress)
+    def _standard(self, spectrum: Spectrum) -> Scan:
+        try:
+            return Scan.of(spectrum, self.observations[0].absorber, self.edge, self.elements)
+        except AlxasError as error:
+            raise AlxasError(f"{spectrum.name or 'a standard'}: {error}") from None

@@ -1,66 +1,138 @@
 """What a refinement found, and whether it is to be believed."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from ase import Atoms
 
-from alxas.fitting.fit import Fit
+from alxas.fitting.curves import ExafsCurves, NearEdgeCurves, curves_of
+from alxas.fitting.findings import Quantity, findings, quantities
+from alxas.fitting.optimiser import Fit
+from alxas.fitting.settings import Freedom
+from alxas.fitting.shells import shell_table
+from alxas.fitting.verdict import exafs_objection, near_edge_objection, prior_objections
 from alxas.loop.history import History
-from alxas.refine.edges import Measurement
-
-WORST_R_FACTOR, WORST_DIFFERENCE_R_FACTOR = 0.01, 0.25
-"""Beyond what the noise accounts for. Good XANES fits reach a few thousandths."""
-MOST_UNEXPLAINED = 0.4
-"""Of the fine structure. Fits to copper and iron foils miss 0.2; iron in the wrong phase, 0.6."""
+from alxas.refine.measurement import Measurement, Observation
+from alxas.structures.sites import sites_of
 
 
 @dataclass(frozen=True)
 class EdgeResult:
-    """FEFF's own spectra against the data."""
+    """One scan and its fit."""
 
-    measurement: Measurement
-    fit: Fit
-    before: np.ndarray
-    after: np.ndarray
-    r_before: float
-    r_after: float
-    unexplained: float
-    scale: float
+    observation: Observation
+    near_edge: NearEdgeCurves | None
+    exafs: ExafsCurves | None
 
     @property
-    def residual_over_noise(self) -> float:
-        return float(np.sqrt(np.square(self.fit.mu - self.after).mean()) / self.fit.noise)
+    def measurement(self) -> Measurement:
+        return self.observation.measurement
+
+    @property
+    def deciding(self) -> NearEdgeCurves | ExafsCurves:
+        """The range that the verdict and the R-factors are of."""
+        curves = self.exafs or self.near_edge
+        assert curves
+        return curves
+
+    def whole(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The energies of both ranges, the measured μ, and the fit."""
+        ranges = [(one.energy, one.measured, one.refined) for one in (self.near_edge, self.exafs) if one]
+        energy, measured, refined = np.hstack(ranges)
+        return energy, measured, refined
+
+    @property
+    def r_before(self) -> float:
+        return self.deciding.r_factor(self.deciding.start)
+
+    @property
+    def r_after(self) -> float:
+        return self.deciding.r_factor(self.deciding.refined)
 
     @property
     def objection(self) -> str | None:
-        limit = WORST_DIFFERENCE_R_FACTOR if self.fit.difference else WORST_R_FACTOR
-        if self.r_after * (1 - self.residual_over_noise**-2) > limit or not self.scale > 0:
-            return (
-                f"at the {self.measurement.absorber} edge FEFF's best fit has an R-factor of {self.r_after:.3f}, over "
-                f"the limit of {limit:g}, and its residual is {self.residual_over_noise:.0f} times the noise"
-            )
-        if self.unexplained > MOST_UNEXPLAINED and not self.fit.difference:
-            return (
-                f"at the {self.measurement.absorber} edge FEFF's best fit misses {min(self.unexplained, 1):.0%} of the "
-                f"fine structure, over the limit of {MOST_UNEXPLAINED:.0%}; the start may be another phase or compound"
-            )
-        return None
+        curves = self.deciding
+        reason = exafs_objection(curves) if isinstance(curves, ExafsCurves) else near_edge_objection(curves)
+        return reason and f"at the {self.observation.absorber} edge {reason}"
+
+
+@dataclass(frozen=True)
+class PhaseResult:
+    start: Atoms
+    structure: Atoms
+    """The most probable mean positions."""
+    samples: list[Atoms]
+    states: np.ndarray
+    """The samples as arrays."""
+    quantities: list[Quantity]
+    findings: pd.DataFrame
+    shells: pd.DataFrame
 
 
 @dataclass(frozen=True)
 class Refinement:
-    structure: Atoms
-    samples: list[Atoms]
-    states: np.ndarray
-    """The samples as arrays."""
-    findings: pd.DataFrame
+    """`structure`, `samples`, `states`, `findings` and `shells` are those of the first phase."""
+
+    phases: list[PhaseResult]
     edges: list[EdgeResult]
+    fractions: np.ndarray
+    """Of the absorbing atoms, for each structure and standard in the order given."""
+    fraction_sigmas: np.ndarray
     objections: list[str]
     """Why the fit is not to be believed."""
-    history: History
+    fit: Fit = field(repr=False)
+    history: History = field(default_factory=History)
+    feff_runs: int = 0
+
+    @classmethod
+    def of(
+        cls, fit: Fit, observations: Sequence[Observation], freedom: Freedom, samples: Sequence[np.ndarray] = ()
+    ) -> "Refinement":
+        """`samples` has each phase's states. Without them, the error bars are the curvature's."""
+        edges = [EdgeResult(one, *curves_of(fit, number)) for number, one in enumerate(observations)]
+        objections = [reason for edge in edges if (reason := edge.objection)] + prior_objections(fit)
+        samples = samples or [np.empty((0, *state.shape)) for state in fit.estimate.states]
+        phases = [_phase_result(fit, index, freedom, states, not objections) for index, states in enumerate(samples)]
+        fractions, sigmas = fit.measured(fit.posterior.targets[0].sample.fractions)
+        return cls(phases, edges, fractions.clip(0) / fractions.clip(0).sum(), sigmas, objections, fit)
 
     @property
     def fit_ok(self) -> bool:
         return not self.objections
+
+    @property
+    def structure(self) -> Atoms:
+        return self.phases[0].structure
+
+    @property
+    def samples(self) -> list[Atoms]:
+        return self.phases[0].samples
+
+    @property
+    def states(self) -> np.ndarray:
+        return self.phases[0].states
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        return self.phases[0].findings
+
+    @property
+    def shells(self) -> pd.DataFrame:
+        return self.phases[0].shells
+
+
+def _phase_result(fit: Fit, index: int, freedom: Freedom, states: np.ndarray, is_believed: bool) -> PhaseResult:
+    geometry = fit.posterior.phases[index].geometry
+    components = {one.scan.absorber: one for one in (target.sample.computed[index] for target in fit.posterior.targets)}
+    absorbing = {site.index for absorber in components for site in sites_of(geometry.atoms, absorber)}
+    wanted = quantities(geometry, freedom)
+    table = findings(fit, index, wanted, states)
+    table["at_absorber"] = [not one.atoms or bool(absorbing & set(one.atoms)) for one in wanted]
+    table = table.sort_values(["at_absorber", "unit"], ascending=False, kind="stable", ignore_index=True)
+    if not is_believed:
+        table["status"] = "no finding"
+    shells = pd.concat([shell_table(fit, one, states) for one in components.values()], ignore_index=True)
+    structure = geometry.structure(fit.estimate.states[index])
+    return PhaseResult(geometry.atoms, structure, list(map(geometry.structure, states)), states, wanted, table, shells)

@@ -15,7 +15,7 @@ class Curve(BaseModel):
 
 
 class Figure(BaseModel):
-    kind: Literal["lines", "waterfall", "scatter", "density", "violins", "histogram"] = "lines"
+    kind: Literal["lines", "waterfall", "scatter", "density", "violins", "histogram", "atoms"] = "lines"
     table: str
     caption: str
     x: str

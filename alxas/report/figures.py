@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from matplotlib.patches import Circle
 from matplotlib.ticker import LogLocator
 
 from alxas.report.content import Curve, Figure
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 SIGMA_BINS = [-np.inf, -3.5, -2.5, -1.5, -0.5, np.inf]  # of the paper's figure 6
+_BONDED = 1.25  # times the sum of two radii
 _STYLE = {
     "font.size": 10, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False,
     "text.parse_math": False, "pdf.fonttype": 42, "lines.linewidth": 1.4,
@@ -113,7 +115,25 @@ def _histogram(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:
         axes.hist(table[curve.column].dropna(), bins, color=_colour(curve, number), alpha=0.55, label=curve.label)
 
 
+def _atoms(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:
+    """Balls and sticks, with an arrow on each atom. The first row is the absorber."""
+    places = table[["x", "y", "depth"]].to_numpy()
+    radii = table["radius"].to_numpy()
+    bonded = np.linalg.norm(places[:, None] - places, axis=2) < _BONDED * (radii[:, None] + radii)
+    bonded[1:, 1:] &= table["element"].to_numpy()[1:, None] != table["element"].iloc[0]  # else a metal is all sticks
+    for ends in places[np.argwhere(np.triu(bonded & bonded.T, 1))]:
+        axes.plot(ends[:, 0], ends[:, 1], color="#b4b9bf", linewidth=2, zorder=1)
+    for row, atom in enumerate(table.itertuples()):
+        style = {"facecolor": atom.colour, "edgecolor": "#222222", "linewidth": 0.5 if row else 2.5}
+        layer = 20 + atom.depth
+        axes.add_patch(Circle((atom.x, atom.y), 0.15 + 0.15 * atom.radius, zorder=layer, label=atom.element, **style))
+        if np.hypot(atom.dx, atom.dy) > 0.05:
+            axes.arrow(atom.x, atom.y, atom.dx, atom.dy, width=0.02, head_width=0.12, color="#222222", zorder=40)
+    axes.set_aspect("equal")
+    axes.autoscale_view()
+
+
 _KINDS = {
     "lines": _curves, "waterfall": _waterfall, "scatter": _scatter, "density": _density, "violins": _violins,
-    "histogram": _histogram,
+    "histogram": _histogram, "atoms": _atoms,
 }  # fmt: skip

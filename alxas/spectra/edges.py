@@ -6,7 +6,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from alxas.errors import AlxasError
-from alxas.spectra.grids import edge_energy
+from alxas.spectra.grids import edge_energies, edge_energy
 from alxas.spectra.measured import Spectrum
 from alxas.spectra.rises import SEARCH, main_rise, rise_between
 
@@ -45,12 +45,10 @@ def edge_of(spectrum: Spectrum, absorber: str, edge: str | None = None) -> tuple
 
 def next_edge(absorber: str, edge: str, elements: Iterable[str] = ()) -> float:
     """The tabulated energy in eV of the next edge above this one, of the absorber or of `elements`; inf if none."""
-    import xraydb
-
     own = edge_energy(absorber, edge)
     if own is None:
         raise AlxasError(f"{absorber} has no {edge} edge.")
-    energies = [found.energy for element in {absorber, *elements} for found in xraydb.xray_edges(element).values()]
+    energies = [energy for element in {absorber, *elements} for energy in edge_energies(element).values()]
     return float(min((energy for energy in energies if energy > own), default=np.inf))
 
 

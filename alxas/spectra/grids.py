@@ -1,6 +1,8 @@
 """Energy grids, and how a spectrum moves from its own mesh onto one."""
 
+import warnings
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -13,10 +15,16 @@ PAPER_GRID_STARTS = {"C": 275.0, "N": 395.0, "O": 528.0}
 
 def edge_energy(absorber: str, edge: str = "K") -> float | None:
     """The tabulated edge in eV, or None where the element has no such edge."""
-    import xraydb
+    return edge_energies(absorber).get(edge.title())
 
-    found = xraydb.xray_edge(absorber, edge)
-    return None if found is None else float(found.energy)
+
+@cache
+def edge_energies(symbol: str) -> dict[str, float]:
+    """All of an element's tabulated edges, in eV by name."""
+    with warnings.catch_warnings():  # importing it turns on every warning that Python hides from users
+        import xraydb
+
+    return {name: float(edge.energy) for name, edge in xraydb.xray_edges(symbol).items()}
 
 
 def grid_for(absorber: str, meshes: Sequence[np.ndarray]) -> np.ndarray:

@@ -39,6 +39,11 @@ class Spectrum:
     temperature: float | None = None
     """In kelvin, where the file states it."""
 
+    @property
+    def content(self) -> tuple[bytes, bytes]:
+        """What tells it from other scans. Single precision forgives the last digits of a logarithm."""
+        return np.asarray(self.energy, np.float32).tobytes(), np.asarray(self.mu, np.float32).tobytes()
+
 
 class UnreadableScan(AlxasError):
     """A scan of a series that could not be read."""

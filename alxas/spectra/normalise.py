@@ -9,16 +9,17 @@ from alxas.errors import AlxasError
 from alxas.spectra.measured import Spectrum
 
 
-def normalised(spectrum: Spectrum, edge: float) -> Spectrum:
-    pre_edge, step = edge_step(spectrum, edge)
+def normalised(spectrum: Spectrum, edge: float, end: float = np.inf) -> Spectrum:
+    pre_edge, step = edge_step(spectrum, edge, end)
     return replace(spectrum, mu=(spectrum.mu - pre_edge) / step)
 
 
-def edge_step(spectrum: Spectrum, edge: float) -> tuple[np.ndarray, float]:
-    """A line through the pre-edge, and the step from it to a line through the post-edge."""
+def edge_step(spectrum: Spectrum, edge: float, end: float = np.inf) -> tuple[np.ndarray, float]:
+    """A line through the pre-edge, and the step from it to a line through the post-edge, up to `end`."""
     energy, mu = spectrum.energy, spectrum.mu
     before = (energy > edge - 200) & (energy < edge - min(30, 0.5 * (edge - energy[0])))
-    after = (energy > edge + min(50, 0.5 * (energy[-1] - edge))) & (energy < edge + 300)
+    end = min(end, energy[-1])
+    after = (energy > edge + min(50, 0.5 * (end - edge))) & (energy <= min(edge + 300, end))
     pre_edge = _line(energy[before], mu[before]) if before.sum() > 2 else Polynomial(mu[0])
     step = _line(energy[after], mu[after] - pre_edge(energy[after]))(edge) if after.sum() > 2 else 0.0
     if step <= 0:

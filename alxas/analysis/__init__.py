@@ -1,0 +1,1 @@
+"""What the sample is, and what changed along a series: many fits, put together."""

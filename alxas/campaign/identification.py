@@ -1,0 +1,113 @@
+"""Identification as a campaign: candidates and a scan from files, and a ranking to a report."""
+
+from collections import Counter
+from pathlib import Path
+
+from ase import Atoms
+
+from alxas.analysis.identify import Identification, identify
+from alxas.campaign.context import Context, Outcome
+from alxas.campaign.fit_files import write_curves, write_structures
+from alxas.campaign.fit_report import fit_outcome
+from alxas.campaign.schema import Campaign
+from alxas.errors import AlxasError
+from alxas.files import digest
+from alxas.progress import Progress
+from alxas.refine.measurement import Measurement, Observation
+from alxas.report.content import Report, Section, Table
+from alxas.spectra.measured import read_spectrum
+from alxas.structures.read import read_structures
+from alxas.structures.sites import sites_of
+
+
+class IdentifyExperiment:
+    like = None
+
+    def __init__(self, campaign: Campaign, progress: Progress) -> None:
+        assert campaign.identify
+        self.campaign = campaign
+        self.settings = settings = campaign.identify
+        if settings.names_atoms:
+            raise AlxasError(
+                "`fixed`, `rigid`, `only` and `distances` name one structure's atoms, not the candidates'."
+            )
+        spectrum = read_spectrum(settings.spectrum, settings.column)
+        self.measurement = Measurement(spectrum, campaign.absorber, settings.window, source=settings.spectrum)
+        self.observation = Observation.of(
+            self.measurement, campaign.feff.stated_edge, (), settings.use, settings.temperature
+        )
+        self.edge = self.observation.scan.edge
+        self.unread: list[str] = []
+        self.structures = _named(
+            list(read_structures(*settings.structures, as_is=campaign.as_is, on_bad=self.unread.append))
+        )
+        if not any(sites_of(atoms, campaign.absorber) for atoms in self.structures.values()):
+            cause = self.unread[0] if self.unread and not self.structures else f"none has a {campaign.absorber} atom."
+            raise AlxasError(f"There is no candidate to try: {cause}")
+        self.fixed = {
+            "the scan's digest": digest(spectrum.content),
+            "the sample's temperature": self.observation.temperature,
+        }
+        progress.note(f"{settings.spectrum}: took {spectrum.taken}; the {campaign.absorber} {self.edge} edge.")
+        for message in self.unread:
+            progress.note(f"Skipped {message}")
+
+    def run(self, context: Context) -> Outcome:
+        settings = self.settings
+        with context.laboratory() as laboratory:
+            found = identify(
+                self.structures, self.measurement, laboratory, settings, self.edge, settings.use, settings.temperature
+            )
+        first = found.candidates[0]
+        if first.refinement:
+            outcome = fit_outcome(first.refinement, [self.structures[first.name]])
+            write_curves(context.folder.path, first.refinement)
+            if first.fits:
+                write_structures(context.folder.path, first.refinement)
+        else:
+            outcome = Outcome(Report(title="", answer=""), {})
+        report = outcome.report
+        report.title = f"Candidates for {Path(settings.spectrum).name}"
+        report.answer = _answer(found)
+        report.warning = found.best is None
+        report.headlines |= {"candidates": str(len(found.candidates)), "FEFF runs": str(found.feff_runs)}
+        outcome.tables["candidates"] = found.table().round({"log_evidence": 1, "survey_log_evidence": 1, "r_factor": 4})
+        text = [
+            "Each candidate was refined, and is ranked by its evidence: the scan's probability under it, against which "
+            "any freedom that it had to use counts. A difference of 3 in the logarithm means odds of 20 to 1. The "
+            f"survey fits the EXAFS alone, on quick potentials. The sections below are of {first.name}.",
+            *(f"Not read: {message}" for message in self.unread),
+        ]
+        shown = Table(table="candidates", caption="The best first.")
+        report.sections.insert(0, Section(title="The ranking", text=text, tables=[shown]))
+        outcome.summary |= {
+            "best": found.best,
+            "as_good": found.as_good,
+            "fit_ok": first.fits,
+            "feff_runs": found.feff_runs,
+        }
+        return outcome
+
+
+def _named(structures: list[Atoms]) -> dict[str, Atoms]:
+    """By their files' names; with the folder or the frame where that is needed to tell them apart."""
+    origins = [atoms.info["origin"].rpartition(", frame ") for atoms in structures]
+    frames = Counter(file for file, _, _ in origins)
+    files = Counter(Path(file).name for file in frames)
+    names = [
+        (Path(file).name if files[Path(file).name] == 1 else file) + f", frame {frame}" * (frames[file] > 1)
+        for file, _, frame in origins
+    ]
+    return dict(zip(names, structures, strict=True))
+
+
+def _answer(found: Identification) -> str:
+    first = found.candidates[0]
+    if found.best is None:
+        return (
+            f"None of the candidates fits the scan. The nearest is {first.name}: {first.remark.rstrip('.')}. "
+            "The sample may be another compound, or a mixture."
+        )
+    if found.as_good:
+        return f"{found.best} fits best, but the scan cannot tell it from {' or '.join(found.as_good)}."
+    return f"{found.best} fits the scan" + (", and is clearly the likeliest." if len(found.candidates) > 1 else ".")

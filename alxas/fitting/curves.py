@@ -1,0 +1,158 @@
+"""A fit laid over its data, range by range, and the scores that spectroscopists quote."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from alxas.fitting.noise import Noise
+from alxas.fitting.optimiser import Fit
+from alxas.fitting.parameters import Estimate
+from alxas.fitting.ranges import BACKGROUND, DRIFT, THEORY, Difference, Exafs, Range, Xanes
+from alxas.fitting.shells import shell_waves
+from alxas.spectra.exafs import fourier_matrix, wave_number
+
+K_WEIGHT = 3
+"""The power of k by which χ is weighted to be shown and scored. It is the nearest to the weights of the fit itself."""
+DISTANCES = np.arange(0, 7.01, 0.025)
+"""Å, on which χ(R) is given."""
+_SCORED = (DISTANCES >= 1.0) & (DISTANCES <= 5.0)  # above the background, and below the paths that are left out
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Each is (P,), as μ with a unit edge step."""
+
+    energy: np.ndarray
+    measured: np.ndarray
+    """With the fit in place of any glitch."""
+    refined: np.ndarray
+    start: np.ndarray
+    """Of the starting structure, with all else as refined."""
+    background: np.ndarray
+    noise: np.ndarray
+    glitches: int
+    theory_error: float
+
+    @property
+    def residual(self) -> np.ndarray:
+        return np.asarray(self.measured - self.refined)
+
+    @property
+    def residual_over_noise(self) -> float:
+        return float(np.sqrt(np.square(self.residual).sum() / np.square(self.noise).sum()))
+
+
+@dataclass(frozen=True)
+class NearEdgeCurves(Curves):
+    is_difference: bool
+
+    def r_factor(self, curve: np.ndarray) -> float:
+        """Σ(data − fit)² / Σ data²."""
+        return float(np.square(self.measured - curve).sum() / np.square(self.measured).sum())
+
+    @property
+    def missed(self) -> float:
+        """The share of the fine structure that the fit misses: its squared residual over that of a bare edge step,
+        both less the noise. An R-factor cannot tell, since a high and nearly flat spectrum makes it small for any fit.
+        """
+        noise = np.square(self.noise).mean()
+        bare = np.square(self.measured).mean() if self.is_difference else self._left_by_a_step()
+        return float(max(np.square(self.residual).mean() - noise, 0) / max(bare - noise, noise))
+
+    def _left_by_a_step(self) -> float:
+        line = np.c_[np.ones_like(self.energy), self.energy - self.energy.mean()]
+        centres = self.energy[0] + np.arange(0, 30.1, 0.5)
+        steps = (np.arctan((self.energy - centre) / width) for centre in centres for width in (0.25, 0.5, 1, 2, 4, 8))
+        designs = (np.c_[step, line] for step in steps)
+        return min(np.square(self.measured - one @ np.linalg.lstsq(one, self.measured)[0]).mean() for one in designs)
+
+
+@dataclass(frozen=True)
+class ExafsCurves(Curves):
+    k: np.ndarray  # (P,) 1/Å, from the fitted E0
+    informative: int
+    """So many points come before the fine structure sinks into the noise. Transforms end there."""
+    shells: list[np.ndarray]  # for each computed component (shells, P), their single scattering as χ
+
+    def chi(self, curve: np.ndarray) -> np.ndarray:
+        return np.asarray(curve - self.background)
+
+    def transform(self, chi: np.ndarray) -> np.ndarray:
+        """(..., R) complex, of the weighted χ (..., P)."""
+        return np.asarray(
+            chi[..., : self.informative] @ fourier_matrix(self.k[: self.informative], DISTANCES, K_WEIGHT).T
+        )
+
+    def r_factor(self, curve: np.ndarray) -> float:
+        """Σ|data − fit|² / Σ|data|² over χ(R), from 1 to 5 Å."""
+        return self._power(self.measured - curve) / self._power(self.chi(self.measured))
+
+    @property
+    def missed(self) -> float:
+        """The R-factor, with the noise taken from both of its sums."""
+        noise = self._power(np.diag(self.noise))
+        return max(self._power(self.residual) - noise, 0) / max(
+            self._power(self.chi(self.measured)) - noise, 10 * noise
+        )
+
+    def worst_peak(self, near_peaks: float, anywhere: float) -> tuple[float, float]:
+        """Where in Å the residual's transform is farthest over what is allowed, and by what factor.
+
+        Allowed are the share `near_peaks` of the fit within half an Å, the share `anywhere` of the highest peak, and
+        three times the noise.
+        """
+        nearby = maximum_filter1d(np.abs(self.transform(self.chi(self.refined))), round(1 / DISTANCES[1]) + 1)
+        highest = np.abs(self.transform(self.chi(self.measured))).max()
+        noise = np.linalg.norm(self.transform(np.diag(self.noise)), axis=0)
+        allowed = np.sqrt((near_peaks * nearby) ** 2 + (anywhere * highest) ** 2 + (3 * noise) ** 2)
+        excess = (np.abs(self.transform(self.residual)) / allowed)[_SCORED]
+        return float(DISTANCES[_SCORED][excess.argmax()]), float(excess.max())
+
+    def _power(self, chi: np.ndarray) -> float:
+        return float(np.square(np.abs(self.transform(chi))[..., _SCORED]).sum())
+
+
+def curves_of(fit: Fit, target: int) -> tuple[NearEdgeCurves | None, ExafsCurves | None]:
+    """Of one scan. Where a difference was fitted, its curves stand for the near edge."""
+    own = fit.posterior.targets[target]
+    at_start = Estimate(fit.posterior.start().states, fit.estimate.parameters)
+    near_edge = exafs = None
+    for one, noise in zip(own.ranges, own.noises, strict=True):
+        refined, start = (one.curves(own.sample, estimate[None])[0] for estimate in (fit.estimate, at_start))
+        shared = _shared(one, noise, refined, start)
+        if isinstance(one, Xanes):
+            near_edge = NearEdgeCurves(**shared, is_difference=isinstance(one, Difference))
+        elif isinstance(one, Exafs):
+            computed = own.sample.computed
+            e0 = float(computed[0].exafs_e0(fit.estimate[None])[0, 0]) if computed else one.position
+            shells = [shell_waves(component, fit.estimate, one.points.energy) for component in computed]
+            k = wave_number(one.points.energy - e0)
+            exafs = ExafsCurves(**shared, k=k, informative=_informative(refined - 1, noise), shells=shells)
+    return near_edge, exafs
+
+
+def _shared(one: Range, noise: Noise, refined: np.ndarray, start: np.ndarray) -> dict[str, Any]:
+    points = one.points
+    background = noise.share(points.mu - refined, BACKGROUND)
+    start = start + noise.share(points.mu - start, BACKGROUND)
+    refined = refined + background
+    is_glitch = np.broadcast_to(noise.glitches, len(refined)) > 0
+    bridged = refined + np.interp(points.energy, points.energy[~is_glitch], (points.mu - refined)[~is_glitch])
+    return {
+        "energy": points.energy,
+        "measured": bridged,
+        "refined": refined,
+        "start": start,
+        "background": background + isinstance(one, Exafs),
+        "noise": points.noise,
+        "glitches": int(is_glitch.sum()),
+        "theory_error": noise.size(THEORY) if THEORY in noise.parts else 0.0,
+    }
+
+
+def _informative(chi: np.ndarray, noise: Noise) -> int:
+    """Up to the last point after which the fit is nowhere twice the scan's own errors; at least 40% of them."""
+    above = np.flatnonzero(np.abs(chi - chi.mean()) > 2 * np.hypot(noise.white, noise.size(DRIFT)))
+    return int(max(above.max(initial=0) + 1, 0.4 * len(chi)))

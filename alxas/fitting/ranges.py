@@ -1,0 +1,176 @@
+"""The ranges of a scan, each with the curve that is fitted to it and the ways in which that curve may be off."""
+
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+
+from alxas.fitting.components import Computed
+from alxas.fitting.noise import Part, rough, scaled, smooth
+from alxas.fitting.parameters import Estimate, Prior, Priors
+from alxas.fitting.sample import Sample
+from alxas.fitting.scan import K_SPLIT, Points
+from alxas.physics.exafs import PATH_RADIUS
+from alxas.spectra.exafs import EV_PER_K2, wave_number
+
+BACKGROUND, THEORY, DRIFT = "background", "theory", "drift"
+"""The parts of a range's noise that others ask for by name."""
+USUAL_PATH_ERROR = 0.1
+"""Of a path's amplitude as a share, and of its phase in radians, at k = 6/Å."""
+USUAL_NEAR_EDGE_ERROR = 0.033
+"""Of μ, with a unit edge step."""
+_SELF_ENERGY_ERROR = 0.5  # eV, at the usual path error
+_PEAK_WIDTH = 2.0  # eV, over which the near-edge theory's errors persist
+
+
+class Range(Protocol):
+    @property
+    def points(self) -> Points: ...
+
+    def priors(self) -> Priors: ...
+
+    def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
+        """(B, P) to lay over the points, but for the background."""
+
+    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
+        """The smooth parts of the difference between the points and the curve."""
+
+
+@dataclass(frozen=True)
+class Exafs:
+    points: Points
+    position: float  # eV, of the edge
+
+    @property
+    def k(self) -> np.ndarray:
+        """(P,) from the edge's position, and so the same for any structure."""
+        return wave_number(self.points.energy - self.position)
+
+    def priors(self) -> Priors:
+        return {}
+
+    def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
+        return 1 + sample.mixed(batch, lambda component: component.fine_structure(batch, self.points.energy))
+
+    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
+        k = self.k
+        falling = K_SPLIT / k
+        any_parabola = (1 + np.outer(k, k) ** 2 / k[-1] ** 4) ** 2  # in the energy
+        parts = {
+            # No neighbour is within 1 Å, so what varies as slowly as its wave would is background.
+            BACKGROUND: Part(any_parabola + scaled(smooth(k, 1.5), 0.05 * falling)),
+            "second electrons": Part(scaled(rough(k, 0.8), falling**3), 0.01, 1),
+            DRIFT: Part(rough(k, 0.3), 3e-4, 1),
+        }
+        if not sample.computed:
+            return parts
+        shares = zip(sample.components, sample.fractions(estimate[None])[0], strict=True)
+        errors = sum(share**2 * self._path_errors(one, estimate) for one, share in shares if isinstance(one, Computed))
+        return parts | {
+            THEORY: Part(np.asarray(errors), USUAL_PATH_ERROR, 3),
+            "long, stiff paths": Part(self._paths_near(PATH_RADIUS + 0.8, 0.002), 0.003, 1),
+            "long, soft paths": Part(self._paths_near(PATH_RADIUS + 0.8, 0.015), 0.003, 1),
+            "longest paths": Part(scaled(self._waves_of(10.0) * smooth(k, 0.25), 5 / k), 5e-4, 1),
+        }
+
+    def _path_errors(self, component: Computed, estimate: Estimate) -> np.ndarray:
+        """(P, P) from errors in the amplitude and phase of each path on its own, and half as large in all alike.
+
+        They vary slowly with k, and grow towards the edge, where the photoelectron feels the potential most.
+        """
+        assert component.paths
+        k = self.k
+        waves = component.path_waves(estimate, self.points.energy)
+        total = waves.sum(axis=0)
+        sized = np.vstack([waves * np.where(component.paths.is_single, 1, 1.5)[:, None], total / 2])
+        errors = (sized.T @ sized.conj()).real * scaled(rough(k, 4.0), np.hypot(0.4, 5.5 / k))
+        # An error in the self-energy is one in E0 that changes along the scan.
+        lengths = component.paths.lengths(estimate.states[component.index])
+        by_energy = (lengths @ waves).real / (EV_PER_K2 * k)
+        return np.asarray(errors + scaled(rough(k, 5.0), _SELF_ENERGY_ERROR / USUAL_PATH_ERROR * by_energy))
+
+    def _paths_near(self, length: float, variance: float) -> np.ndarray:
+        """(P, P) for waves that are not summed, of about this half length in Å and σ² in Å²; 1 at k = 5/Å."""
+        k = self.k
+        return scaled(self._waves_of(length) * rough(k, 0.5), (5 / k) ** 2 * np.exp(-2 * variance * (k**2 - 25)))
+
+    def _waves_of(self, length: float) -> np.ndarray:
+        return np.asarray(np.cos(2 * length * (self.k[:, None] - self.k)))
+
+
+@dataclass(frozen=True)
+class Xanes:
+    points: Points
+    name: str
+    is_short: bool = False
+    """Below an EXAFS range there are so few peaks that the shifts and widths can hide how far the theory is off."""
+
+    @property
+    def contrast(self) -> float:
+        """The size of the fine structure: the scatter of μ, from where it first reaches the edge's step."""
+        return max(float(self.points.mu[np.argmax(self.points.mu > 1) :].std()), 1e-3)
+
+    def priors(self) -> Priors:
+        return {f"{self.name}.log_step": Prior.of(0, 0.25)}
+
+    def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
+        spectra = sample.mixed(batch, lambda component: component.near_edge(batch, self.points.energy))
+        return np.asarray(np.exp(batch.parameters[f"{self.name}.log_step"]) * spectra)
+
+    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
+        energy = self.points.energy
+        weight = 10 if self.is_short else 0.02
+        parts = {BACKGROUND: _line(energy), THEORY: Part(_near_edge_errors(self.points), USUAL_NEAR_EDGE_ERROR, weight)}
+        sigmas = [one.recorded(one.theory.sigma[None], estimate[None], energy) for one in sample.computed if one.theory]
+        if sigmas:
+            parts["model"] = Part(scaled(rough(energy, _PEAK_WIDTH), 0.5 * np.vstack(sigmas).mean(axis=0)))
+        return parts
+
+
+@dataclass(frozen=True)
+class KnownState(Xanes):
+    """The scan of a state whose structure is known. It fixes the instrument for a `Difference`."""
+
+    computed: np.ndarray = field(kw_only=True)  # (G,) FEFF's spectrum of that state, on the theory's grid
+
+    def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
+        (component,) = sample.computed
+        spectra = self.computed + component.thermal_part(batch)
+        recorded = component.recorded(spectra, batch, self.points.energy)
+        return np.asarray(np.exp(batch.parameters[f"{self.name}.log_step"]) * recorded)
+
+
+@dataclass(frozen=True)
+class Difference(Xanes):
+    """A scan less that of a known state, in which much of the theory's error cancels."""
+
+    known: KnownState = field(kw_only=True)
+    fraction: float | None = field(kw_only=True)
+    """The share of the sample that has changed; None fits it."""
+
+    def priors(self) -> Priors:
+        return {f"{self.name}.changed": Prior.of(0.5, 0.25)} if self.fraction is None else {}
+
+    def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
+        change = super().curves(sample, batch) - replace(self.known, points=self.points).curves(sample, batch)
+        return np.asarray(batch.parameters.get(f"{self.name}.changed", self.fraction) * change)
+
+    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
+        energy = self.points.energy
+        known = np.interp(energy, self.known.points.energy, self.known.points.mu)
+        # The two steps may have been judged differently, which leaves some of the known state in the difference.
+        background = Part(_line(energy).shape + 0.3**2 * np.outer(known, known))
+        theory = Part(_near_edge_errors(replace(self.points, mu=known)), 0.01, 0.02)
+        return super().parts(sample, estimate) | {BACKGROUND: background, THEORY: theory}
+
+
+def _line(energy: np.ndarray) -> Part:
+    across = (energy - energy.mean()) / np.ptp(energy)
+    return Part(0.3**2 * (1 + np.outer(across, across)))
+
+
+def _near_edge_errors(points: Points) -> np.ndarray:
+    """The theory errs most where the spectrum is high or steep."""
+    weights = smooth(points.energy, 0.5)
+    mu = weights @ points.mu / weights.sum(axis=1)
+    return scaled(rough(points.energy, _PEAK_WIDTH), 0.4 + 0.5 * np.abs(mu) + np.abs(np.gradient(mu, points.energy)))

@@ -1,0 +1,106 @@
+"""A measured scan made ready to fit: its edge found, its step scaled to 1, and its usable range cut into two."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from alxas.errors import AlxasError
+from alxas.fitting.noise import white_noise
+from alxas.spectra.edges import edge_of, next_edge
+from alxas.spectra.exafs import energy_at, wave_number
+from alxas.spectra.measured import Spectrum
+from alxas.spectra.normalise import normalised
+
+Use = Literal["both", "exafs", "xanes"]
+
+K_SPLIT = 3.0
+"""1/Å. Above it the photoelectron is damped enough for a few paths to do; below, only full multiple scattering will."""
+K_SHORTEST = 7.0
+"""1/Å. A scan that ends sooner has no EXAFS: the near-edge theory reaches that far."""
+K_LONGEST = 18.0
+BELOW_EDGE = 8.0  # eV that the near-edge range starts below the edge
+_K_STEP = 0.05  # 1/Å, the width of a bin
+_BEFORE_NEXT_EDGE = 30.0  # eV, for its lifetime's tail, its pre-edge peaks and its chemical shift
+_MOST_NEAR_EDGE_POINTS = 300
+_FEWEST_POINTS = 15
+
+
+@dataclass(frozen=True)
+class Points:
+    """The data of one range."""
+
+    energy: np.ndarray  # (P,) eV
+    mu: np.ndarray  # (P,)
+    noise: np.ndarray  # (P,) standard deviations
+
+
+@dataclass(frozen=True)
+class Scan:
+    spectrum: Spectrum
+    """With a unit edge step. The fit refines both the step and the background."""
+    absorber: str
+    edge: str
+    position: float  # eV, where the edge rises
+    end: float  # eV, where the usable range ends
+
+    @classmethod
+    def of(cls, spectrum: Spectrum, absorber: str, edge: str | None = None, elements: Iterable[str] = ()) -> "Scan":
+        """`elements` are those of the sample, whose edges end the range."""
+        edge, position = edge_of(spectrum, absorber, edge)
+        end = min(next_edge(absorber, edge, elements) - _BEFORE_NEXT_EDGE, position + energy_at(K_LONGEST))
+        end = min(max(end, position), float(spectrum.energy[-1]))
+        spectrum = normalised(spectrum, position, end)
+        return cls(spectrum, absorber, edge, position, min(end, _foreign_edge(spectrum, position, end)))
+
+    @property
+    def k_max(self) -> float:
+        return float(wave_number(self.end - self.position))
+
+    def exafs(self, window: tuple[float, float] | None = None) -> Points | None:
+        """Averaged in even bins of k; None where the scan, or its part in the window, is too short."""
+        first, last = sorted(window or (0, np.inf))
+        first = max(first, self.position + energy_at(K_SPLIT))
+        last = min(last, self.end)
+        inside = (self.spectrum.energy >= first) & (self.spectrum.energy <= last)
+        k = wave_number(self.spectrum.energy[inside] - self.position)
+        if len(k) < 2 * _FEWEST_POINTS or np.ptp(k) < K_SHORTEST - K_SPLIT:
+            return None
+        energy, mu = self._binned(inside, np.unique(np.floor(k / _K_STEP), return_inverse=True)[1])
+        return Points(energy, mu, white_noise(wave_number(energy - self.position), mu))
+
+    def near_edge(self, first: float, last: float) -> Points:
+        inside = (self.spectrum.energy >= first) & (self.spectrum.energy <= min(last, self.end))
+        count = int(inside.sum())
+        if count < _FEWEST_POINTS:
+            raise AlxasError(f"only {count} points lie between {first:g} and {min(last, self.end):g} eV.")
+        energy, mu = self._binned(inside, np.arange(count) // -(-count // _MOST_NEAR_EDGE_POINTS))
+        return Points(energy, mu, white_noise(energy, mu))
+
+    def _binned(self, inside: np.ndarray, bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts = np.bincount(bins)
+        energy = np.bincount(bins, self.spectrum.energy[inside]) / counts
+        return energy, np.bincount(bins, self.spectrum.mu[inside]) / counts
+
+
+def _foreign_edge(spectrum: Spectrum, position: float, end: float) -> float:
+    """Where the range must end for the edge of an element that nobody named, or a jump of the monochromator.
+
+    Fine structure dies away with k. So a step between the medians of neighbouring stretches, several times any that
+    the 3/Å before it held and any that noise can make, is no fine structure.
+    """
+    k = np.arange(K_SPLIT, wave_number(end - position), _K_STEP)
+    stretch, memory, factor = 12, 60, 4.0
+    if len(k) < 3 * stretch + memory:
+        return np.inf
+    mu = np.interp(position + energy_at(k), spectrum.energy, spectrum.mu)
+    medians = np.median(np.lib.stride_tricks.sliding_window_view(mu, stretch), axis=1)
+    steps = medians[stretch:] - medians[:-stretch]  # the one at i lies at k[i + stretch]
+    noise = white_noise(k, mu)[stretch:]
+    for index in range(stretch + memory // 2, len(steps)):
+        earlier = steps[max(index - stretch - memory, 0) : index - stretch]
+        trend = np.median(earlier)
+        if abs(steps[index] - trend) > factor * max(np.abs(earlier - trend).max(), noise[index], 1e-3):
+            return position + float(energy_at(k[index + stretch])) - _BEFORE_NEXT_EDGE
+    return np.inf

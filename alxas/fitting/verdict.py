@@ -1,0 +1,77 @@
+"""Whether a fit is to be believed and, if not, what it leaves unexplained.
+
+One rule sets the limits: the theory may be off by up to three times what it usually is. Its paths are good to a tenth,
+so a right structure needs no error above 0.3, and misses no more than 0.3² of the fine structure's power. Where it has
+no path of its own, the paths that are left out may reach the usual tenth of the highest peak.
+"""
+
+import numpy as np
+
+from alxas.fitting.curves import ExafsCurves, NearEdgeCurves
+from alxas.fitting.optimiser import Fit
+from alxas.fitting.ranges import USUAL_NEAR_EDGE_ERROR, USUAL_PATH_ERROR
+
+WORST_PATH_ERROR = 3 * USUAL_PATH_ERROR
+MOST_MISSED_EXAFS = WORST_PATH_ERROR**2
+WORST_R_FACTOR = (3 * USUAL_NEAR_EDGE_ERROR) ** 2
+MOST_MISSED_NEAR_EDGE = 1 / 3
+"""A fit to the near edge, or to a difference, has to explain twice as much fine structure as it misses."""
+WORST_PULL = 3.5
+"""Widths of a prior. Of a hundred Gaussian numbers, one passes this in one fit of twenty."""
+
+_OF_EXAFS = {
+    "log_s02": "an amplitude S0²",
+    "s02_phase": "a phase of S0²",
+    "loss": "a mean free path",
+    "e0": "an edge energy",
+    "stiffness": "a σ²",
+    "lattice_stiffness": "a σ² of the outer shells",
+    "anharmonicity": "a third cumulant",
+    "shift": "a shift between the scans' energies",
+}
+_OF_NEAR_EDGE = {"e0": "an edge energy", "log_step": "an edge step", "shift": _OF_EXAFS["shift"]}
+_BLURS = {"log_gaussian": "a resolution", "lorentzian": "a lifetime", "damping": "a damping", "disorder": "a σ²"}
+"""Only too much of these can hide a wrong structure."""
+
+
+def exafs_objection(curves: ExafsCurves) -> str | None:
+    distance, excess = curves.worst_peak(WORST_PATH_ERROR, USUAL_PATH_ERROR)
+    peak = f"leaves a peak at {distance:.1f} Å in |χ(R)| unexplained"
+    if curves.missed > MOST_MISSED_EXAFS:
+        share = min(curves.missed, 1)
+        return f"the best fit misses {share:.0%} of the EXAFS (theory accounts for {MOST_MISSED_EXAFS:.0%}) and {peak}"
+    if curves.theory_error > WORST_PATH_ERROR:
+        error = curves.theory_error
+        return f"the best fit needs paths that are {error:.0%} off (theory allows {WORST_PATH_ERROR:.0%}) and {peak}"
+    return f"the best fit {peak}" if excess > 1 else None
+
+
+def near_edge_objection(curves: NearEdgeCurves) -> str | None:
+    """For a scan with no EXAFS. Beside the EXAFS, a poor near edge only loses its weight."""
+    worst = curves.energy[np.abs(curves.residual).argmax()]
+    where = f"and is farthest off at {worst:.1f} eV"
+    r_factor = curves.r_factor(curves.refined) * (1 - curves.residual_over_noise**-2)
+    if r_factor > WORST_R_FACTOR and not curves.is_difference:
+        return (
+            f"the best fit has an R-factor of {r_factor:.3f}, where theory accounts for {WORST_R_FACTOR:.2f}, {where}"
+        )
+    if curves.missed > MOST_MISSED_NEAR_EDGE:
+        return f"the best fit misses {min(curves.missed, 1):.0%} of the near edge's fine structure, {where}"
+    return None
+
+
+def prior_objections(fit: Fit) -> list[str]:
+    """What the fit had to do to get as close as it did."""
+    needs = []
+    for target in fit.posterior.targets:
+        meanings = _OF_EXAFS if target.has_exafs else _OF_NEAR_EDGE | _BLURS
+        for name, prior in target.priors.items():
+            kind = name.rpartition(".")[2]
+            pulls = (fit.estimate.parameters[name] - prior.mean) / prior.width
+            if kind in meanings and (pulls if kind in _BLURS else np.abs(pulls)).max() > WORST_PULL:
+                needs.append(meanings[kind])
+    objections = [f"the fit needs {' and '.join(dict.fromkeys(needs))} far from what physics allows"] if needs else []
+    for phase, state in zip(fit.posterior.phases, fit.estimate.states, strict=True):
+        if np.abs(phase.restraints.residuals(state[None])).max(initial=0) > WORST_PULL:
+            objections.append("the fit had to strain the starting structure's bonding far beyond the restraints")
+    return objections

@@ -1,0 +1,209 @@
+"""One structure's share of a run: its FEFF, its labels, its models and its folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from alxas.dataset.labels import Failure, Label, Result
+from alxas.dataset.store import Store
+from alxas.errors import AlxasError
+from alxas.fitting.absorbers import Absorbers
+from alxas.fitting.near_edge import NearEdgeTheory
+from alxas.fitting.phase import Phase
+from alxas.loop.run_folder import MODEL, RunFolder, damaged
+from alxas.loop.settings import LoopSettings
+from alxas.models.by_absorber import ByAbsorber
+from alxas.models.exafs import exafs_inputs
+from alxas.models.model import DifferentiableModel
+from alxas.oracle.feff import Feff
+from alxas.oracle.labeller import Labeller
+from alxas.physics.exafs import ExafsInputs
+from alxas.progress import SILENT, Progress
+from alxas.refine.theories import energy_grid, near_edge_theory
+from alxas.structures.sites import Site, sites_of
+
+MOST_SITES = 40
+NOTES, SURVEY = "refinement.json", "survey.sqlite"
+_VERSION = 1
+_CHECK_HOLDS = 0.004
+"""The share by which a bond may differ from the geometry that FEFF computed. So small a change moves the phase shifts
+by less than the theory's own error, and the model follows it."""
+_EXAFS_HOLDS = 0.015  # which shifts a fitted distance by about 0.001 Å
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """`models` has one model per absorber, trained on the `known` labels or not at all."""
+
+    models: Sequence[DifferentiableModel[Any]]
+    oracle: Feff
+    folder: RunFolder
+    loop: LoopSettings | None = None
+    known: Sequence[Label] = ()
+    seed: int = 0
+    progress: Progress = SILENT
+
+
+class Notes(BaseModel):
+    """What a refinement needs to resume."""
+
+    alxas_refinement: int = _VERSION
+    computed: list[list[list[float]]] = []
+    """The states that FEFF computed outside the loop, in order."""
+    result: dict[str, Any] | None = None
+
+
+def absorbers_of(phase: Phase, absorber: str) -> Absorbers:
+    atoms = phase.geometry.atoms
+    if not (indices := [site.index for site in sites_of(atoms, absorber)]):
+        raise AlxasError(f"{atoms.get_chemical_formula()} has no {absorber} atom. Check --absorber.")
+    _, rows, counts = np.unique(phase.moves.symmetry.atom_orbits()[indices], return_index=True, return_counts=True)
+    if len(rows) > MOST_SITES:
+        raise AlxasError(f"There are {len(rows)} different {absorber} sites; refinement takes {MOST_SITES}.")
+    return Absorbers(phase.geometry, [indices[row] for row in rows], counts / len(indices))
+
+
+def feff_runs_in(folder: RunFolder) -> int:
+    """The surveys' included."""
+    if not (folder.path / SURVEY).exists():
+        return folder.store.runs()
+    with Store(folder.path / SURVEY) as survey:
+        return folder.store.runs() + survey.runs()
+
+
+class Bench:
+    def __init__(self, phase: Phase, absorbers: Mapping[str, Absorbers], equipment: Equipment) -> None:
+        self.phase = phase
+        self.absorbers = absorbers
+        self.equipment = equipment
+        self.surrogate = ByAbsorber(equipment.models)
+        self.known = list(equipment.known)
+        self.notes = self._read_notes()
+        self.labels: dict[str, list[Label]] = {}
+        """By absorber, those of the state that FEFF computed last."""
+        self.exafs_inputs: dict[str, list[ExafsInputs]] = {}
+        self.grids: dict[str, tuple[float, np.ndarray]] = {}
+        self._theories: dict[str, tuple[object, object, NearEdgeTheory]] = {}
+
+    @property
+    def computed(self) -> np.ndarray | None:
+        """The state that FEFF computed last."""
+        return np.array(self.notes.computed[-1]) if self.notes.computed else None
+
+    @property
+    def feff_runs(self) -> int:
+        return feff_runs_in(self.equipment.folder)
+
+    def sites(self, state: np.ndarray) -> list[Site]:
+        return [site for absorbers in self.absorbers.values() for site in absorbers.sites(state)]
+
+    def survey(self) -> None:
+        """EXAFS inputs for the start from overlapped free atoms, which take FEFF a second or two."""
+        oracle = self.equipment.oracle
+        quick = Feff(oracle.workers, oracle.settings, template=oracle.template.for_a_survey())
+        with Store(self.equipment.folder.path / SURVEY) as store, Labeller(quick, store) as labeller:
+            self._take_exafs(labeller.label(self.sites(self.phase.geometry.start), self.equipment.progress))
+
+    def begin(self, state: np.ndarray) -> None:
+        """Has FEFF compute this state, or the one that the run began with, and makes sure that the models know it."""
+        self._take(self.compute(self.sites(self.first_state(state)), "starting"))
+        first = [label for labels in self.labels.values() for label in labels]
+        self.grids = {absorber: energy_grid(labels) for absorber, labels in self.labels.items()}
+        if not self.can_predict(*(label.site for label in first)):
+            self.known += first
+            if self.surrogate.can_fit(self.known):
+                self.surrogate.fit(self.known, np.random.default_rng(self.equipment.seed), self.equipment.progress)
+        if len(self.notes.computed) > 1:
+            self._take(self.compute(self.sites(np.array(self.notes.computed[-1])), "refined"))
+
+    def can_predict(self, *sites: Site) -> bool:
+        return not any(self.surrogate.refusal(site) for site in sites)
+
+    def is_checked(self, state: np.ndarray) -> bool:
+        return self.computed is not None and self.phase.separation(self.computed, state) <= _CHECK_HOLDS
+
+    def has_left(self, state: np.ndarray) -> bool:
+        """Whether the state is so far from FEFF's last that the EXAFS phase shifts, which no model moves, are stale."""
+        return self.computed is None or self.phase.separation(self.computed, state) > _EXAFS_HOLDS
+
+    def is_unsure(self, site: Site, theory_error: float) -> bool:
+        """A run of FEFF cannot improve a fit where the model is far closer to FEFF than FEFF is to the scan."""
+        return bool(self.surrogate.refusal(site) or self.surrogate.predict([site]).uncertainty[0] > theory_error / 2)
+
+    def check(self, state: np.ndarray) -> None:
+        """Has FEFF compute this state or, should it fail just there, one that differs by less than any error bar."""
+        nudges = np.random.default_rng(0).normal(0, 0.002, (3, self.phase.moves.count))
+        for trial in (state, *self.phase.moves.displaced(state, nudges)):
+            results = self._results(self.sites(trial))
+            if not (failures := [one for one in results if isinstance(one, Failure)]):
+                self._take(results)
+                self.notes.computed.append(trial.tolist())
+                self.save_notes()
+                return
+        raise AlxasError(f"FEFF failed on the refined structure, so there is no checked result: {failures[0].reason}")
+
+    def compute(self, sites: list[Site], which: str) -> list[Label]:
+        results = self._results(sites)
+        if failure := next((one for one in results if isinstance(one, Failure)), None):
+            raise AlxasError(f"FEFF failed on atom {failure.site.index} of the {which} structure: {failure.reason}")
+        return [one for one in results if isinstance(one, Label)]
+
+    def theory(self, absorber: str, state: np.ndarray) -> NearEdgeTheory:
+        """For a fit near this state. It stays the same object until the model or the last labels change."""
+        model, labels = self.surrogate.models[absorber], self.labels[absorber]
+        trained_on, had_labels, theory = self._theories.get(absorber, (None, None, None))
+        if theory is None or trained_on is not model.trained_on or had_labels is not labels:
+            computed = self.computed if self.is_checked(state) else None
+            held_at, checks = (state, None) if computed is None else (computed, labels)
+            theory = near_edge_theory(model, self.absorbers[absorber], held_at, checks, *self.grids[absorber])
+            self._theories[absorber] = model.trained_on, labels, theory
+        return theory
+
+    def save_notes(self) -> None:
+        self.equipment.folder.write(NOTES, self.notes.model_dump())
+
+    def save_models(self) -> None:
+        if self.surrogate.is_trained and self.surrogate.can_be_saved:
+            self.surrogate.save(self.equipment.folder.path / MODEL)
+
+    def first_state(self, state: np.ndarray) -> np.ndarray:
+        """The one that this folder began with; `state`, if it has not begun."""
+        if not self.notes.computed:
+            self.notes.computed.append(state.tolist())
+            self.save_notes()
+        return np.array(self.notes.computed[0])
+
+    def labeller(self) -> Labeller:
+        return Labeller(self.equipment.oracle, self.equipment.folder.store)
+
+    def _results(self, sites: list[Site]) -> list[Result]:
+        with self.labeller() as labeller:
+            return labeller.label(sites, self.equipment.progress)
+
+    def _take(self, results: Sequence[Result]) -> None:
+        labels = [one for one in results if isinstance(one, Label)]
+        self.labels = {name: [one for one in labels if one.site.absorber == name] for name in self.absorbers}
+        self._take_exafs(labels)
+
+    def _take_exafs(self, results: Sequence[Result]) -> None:
+        """Where a label lacks the curves, those that were taken before stay."""
+        for absorber in self.absorbers:
+            own = [one for one in results if one.site.absorber == absorber]
+            curves = [found for one in own if isinstance(one, Label) and (found := one.exafs_curves)]
+            if len(curves) == len(own):
+                self.exafs_inputs[absorber] = [exafs_inputs(one) for one in curves]
+
+    def _read_notes(self) -> Notes:
+        folder = self.equipment.folder
+        try:
+            notes = Notes.model_validate(folder.read(NOTES) or {})
+        except ValidationError:
+            raise damaged(folder.path / NOTES) from None
+        if notes.alxas_refinement > _VERSION:
+            raise AlxasError(f"{folder.path} holds a refinement by a newer alxas. Upgrade alxas to open it.")
+        if any(np.shape(state) != self.phase.geometry.start.shape for state in notes.computed):
+            raise damaged(folder.path / NOTES)
+        return notes

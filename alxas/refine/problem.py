@@ -1,0 +1,217 @@
+"""Scans and benches, joined into the posterior that is fitted, and kept up to date as FEFF and the models learn."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from alxas.errors import AlxasError
+from alxas.fitting.components import Component, Computed, Standard
+from alxas.fitting.curves import curves_of
+from alxas.fitting.optimiser import Fit, fit, located
+from alxas.fitting.parameters import Estimate, Priors
+from alxas.fitting.posterior import Posterior, Target
+from alxas.fitting.ranges import Range
+from alxas.fitting.sample import Sample
+from alxas.fitting.scan import Scan
+from alxas.fitting.verdict import MOST_MISSED_EXAFS
+from alxas.fitting.vibrations import Vibrations
+from alxas.loop.run_folder import MODEL
+from alxas.refine.bench import Bench
+from alxas.refine.measurement import Observation
+from alxas.structures.sites import sites_of
+
+MOST_CHECKS = 2
+_BEFORE_THEORY_ENDS = 14.0  # eV, which leaves room for E0 and the broadening
+_STANDARDS_REACH = 100.0  # eV
+_DECISIVE = 5.0  # in the logarithm of the evidence: odds of 150 to 1
+
+
+class Problem:
+    """`members` are the sample's components in the user's order: a bench for a structure, a scan for a standard."""
+
+    def __init__(self, members: Sequence[Bench | Scan], observations: Sequence[Observation]) -> None:
+        self.members = members
+        self.observations = list(observations)
+        self.benches = [member for member in members if isinstance(member, Bench)]
+        self.known: Priors = {}
+        self.reach: float | None = None
+        """How many eV of the near edge are fitted where there is no EXAFS. By default as many as FEFF computes."""
+        self.finite: frozenset[int] = frozenset()
+        """The phases that are small particles."""
+        self.last: Fit | None = None
+        self._is_located = False
+
+    @property
+    def states(self) -> tuple[np.ndarray, ...]:
+        if self.last:
+            return self.last.estimate.states
+        return tuple(one.phase.geometry.start if one.computed is None else one.computed for one in self.benches)
+
+    @property
+    def uses_models(self) -> bool:
+        return any(one.fits_near_edge for one in self.observations)
+
+    @property
+    def can_predict(self) -> bool:
+        benches = zip(self.benches, self.states, strict=True)
+        return not self.uses_models or all(bench.can_predict(*bench.sites(state)) for bench, state in benches)
+
+    @property
+    def theory_reach(self) -> float:
+        """How many eV above the edge the near-edge theory of every phase can be fitted."""
+        ends = [grid[-1] - _BEFORE_THEORY_ENDS for bench in self.benches for _, grid in bench.grids.values()]
+        return float(min(ends, default=_STANDARDS_REACH))
+
+    def survey(self) -> Fit | None:
+        """A fit of the EXAFS alone, on quick potentials. It brings the structures near enough that one full run of
+        FEFF each will mostly do. None where there is no EXAFS."""
+        if not self.benches or not any(one.exafs for one in self.observations):
+            return None
+        for bench in self.benches:
+            bench.survey()
+        with_exafs = [replace(one, use="exafs") for one in self.observations if one.exafs]
+        if all(one.absorber in bench.exafs_inputs for one in with_exafs for bench in self.benches):
+            self.last = Problem(self.members, with_exafs).fit()
+        return self.last
+
+    def begin(self) -> None:
+        """Has FEFF compute each phase in full, where the survey left it."""
+        compute_together([self])
+        for bench, state in zip(self.benches, self.states, strict=True):
+            if not bench.labels:
+                bench.begin(state)
+        self._drop_exafs_without_theory()
+
+    def fit(self, guess: Estimate | None = None) -> Fit:
+        """The peak, on what FEFF and the models know now."""
+        posterior = self.posterior(self.states)
+        guess = guess or (self.last.estimate if self.last else Estimate(self.states, {}))
+        if not self._is_located:
+            posterior, guess = located(posterior, guess)
+            self._is_located = True
+        self.last = fit(posterior, guess)
+        return self.last
+
+    def resume(self) -> None:
+        """Takes up the labels and models of an earlier run."""
+        self.begin()
+        for bench in self.benches:
+            bench.surrogate.resume(bench.equipment.folder.path / MODEL)
+
+    def forget(self) -> None:
+        """The next fit searches afresh, from the geometries that FEFF computed."""
+        self.last, self._is_located = None, False
+
+    def checked(self, only_if_unsure: bool = False) -> Fit:
+        """Has FEFF compute each phase where the fit put it, and fits again, until the two agree.
+
+        With `only_if_unsure`, a phase that has moved is left alone while the model's σ says that it follows.
+        """
+        assert self.last
+        for _ in range(MOST_CHECKS):
+            due = [index for index in range(len(self.benches)) if self._is_due(index, only_if_unsure)]
+            if not due or self.is_hopeless():
+                break
+            for index in due:
+                self.benches[index].equipment.progress.note("Checking the result with FEFF.")
+                self.benches[index].check(self.states[index])
+            self.fit()
+        return self.last
+
+    def _is_due(self, index: int, only_if_unsure: bool) -> bool:
+        assert self.last
+        bench, state, target = self.benches[index], self.states[index], self.last.posterior.targets[0]
+        fractions, sigmas = self.last.measured(target.sample.fractions)
+        place = next(place for place, member in enumerate(self.members) if member is bench)
+        if bench.is_checked(state) or fractions[place] < 2 * sigmas[place]:
+            return False
+        if not only_if_unsure or bench.has_left(state):
+            return True
+        error = target.near_edge_error
+        return error is not None and any(bench.is_unsure(site, error) for site in bench.sites(state))
+
+    def try_small_particles(self) -> Fit:
+        """Lets a lone crystal lack neighbours as small spheres do, if the scan is decisively likelier so."""
+        assert self.last
+        bulk = self.last
+        if len(self.members) == 1 and self.benches[0].phase.geometry.atoms.pbc.all() and self.observations[0].exafs:
+            self.finite = frozenset({0})
+            if self.fit().log_evidence < bulk.log_evidence + _DECISIVE:
+                self.finite, self.last = frozenset(), bulk
+        return self.last
+
+    def posterior(self, states: Sequence[np.ndarray]) -> Posterior:
+        before = {target.sample.name: target for target in self.last.posterior.targets} if self.last else {}
+        targets = []
+        for number, observation in enumerate(self.observations):
+            name = f"scan{number}"
+            old = before.get(name)
+            sample = Sample(name, self._components(name, observation, states, old))
+            targets.append(Target(sample, self._ranges(name, observation)).with_sizes_of(old))
+        return Posterior([bench.phase for bench in self.benches], targets, self.known)
+
+    def is_hopeless(self) -> bool:
+        """Whether the EXAFS is so far off that no better phase shifts can mend it."""
+        assert self.last
+        fitted = (curves_of(self.last, number)[1] for number in range(len(self.observations)))
+        return any(curves and curves.missed > 2 * MOST_MISSED_EXAFS for curves in fitted)
+
+    def _components(
+        self, scan_name: str, observation: Observation, states: Sequence[np.ndarray], old: Target | None
+    ) -> list[Component]:
+        components: list[Component] = []
+        for number, member in enumerate(self.members):
+            name = f"{scan_name}.part{number}"
+            if isinstance(member, Scan):
+                components.append(Standard(name, member))
+                continue
+            index = self.benches.index(member)
+            absorbers = member.absorbers[observation.absorber]
+            new = Computed(
+                name,
+                scan_name,
+                observation.scan,
+                index,
+                member.phase,
+                absorbers,
+                Vibrations(absorbers, observation.temperature, name),
+                member.exafs_inputs[observation.absorber] if observation.exafs else (),
+                member.theory(observation.absorber, states[index]) if observation.fits_near_edge else None,
+                is_finite=index in self.finite,
+            )
+            components.append(new.with_work_of(old.sample.components[number]) if old else new)
+        return components
+
+    def _ranges(self, name: str, observation: Observation) -> list[Range]:
+        absorber = observation.absorber
+        reach = self.reach or self.theory_reach
+        if observation.reference is None:
+            return observation.ranges(name, reach)
+        (bench,) = self.benches
+        sites = sites_of(observation.measurement.reference_structure or bench.phase.geometry.atoms, absorber)
+        fermi, grid = bench.grids[absorber]
+        return observation.ranges(
+            name, reach, np.mean([one.on(fermi + grid) for one in bench.compute(sites, "reference")], axis=0)
+        )
+
+    def _drop_exafs_without_theory(self) -> None:
+        """A FEFF of the user's own may leave no phase shifts. The near edge is then all that can be fitted."""
+        for number, one in enumerate(self.observations):
+            if one.exafs and any(one.absorber not in bench.exafs_inputs for bench in self.benches):
+                if one.use == "exafs":
+                    raise AlxasError("This FEFF leaves no phase.bin and xsect.dat, which EXAFS needs. Use --use xanes.")
+                self.observations[number] = replace(one, use="xanes")
+
+
+def compute_together(problems: Sequence[Problem]) -> None:
+    """Gives FEFF the first structure of every bench at once. Each bench then finds its labels in its store."""
+    jobs = [(bench, state) for one in problems for bench, state in zip(one.benches, one.states, strict=True)]
+    with ExitStack() as stack:
+        labellers = [stack.enter_context(bench.labeller()) for bench, _ in jobs]
+        for labeller, (bench, state) in zip(labellers, jobs, strict=True):
+            labeller.submit(bench.sites(bench.first_state(state)))
+        for labeller, (bench, _) in zip(labellers, jobs, strict=True):
+            with bench.equipment.progress.bar("FEFF", len(labeller.in_flight)) as labeller.on_finished:
+                labeller.wait()
