@@ -78,7 +78,7 @@ class Bench:
         """One label's curves serve every radius, so FEFF need not solve the large clusters."""
         (label,) = self.labels([alxas.Site(SYSTEMS["CaO"][0], 0)])
         site = geometries("CaO", 1, 0, 0.08, "size")[0]
-        for radius in ("5.5", "6.5", "7.5", "8.6"):
+        for radius in ("5.5", "6.5", "7.5", "9.1"):
             theory = replace(label.theory, recipe=label.theory.recipe.replace("FMS 5.5", f"FMS {radius}"))
             model = fitted([replace(label, theory=theory)])
             start = time.process_time()

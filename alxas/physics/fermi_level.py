@@ -23,7 +23,7 @@ from alxas.physics.wells import Wells, gauss_legendre
 from alxas.structures.composition import SHELL_WIDTH, Radii
 
 _ARC_POINTS = 9
-_BROADENING = 0.4 / HARTREE  # the height of the line on which the Fermi level is sought, and the spacing on it
+_BROADENING = 0.55 / HARTREE  # the height of the line on which the Fermi level is sought, and the spacing on it
 _LINE = np.arange(-4, 5)
 _REFINEMENT = 8
 _FEWEST_STATES = 0.01 * HARTREE  # per atom and Hartree; keeps the count rising through a gap
@@ -52,7 +52,7 @@ class ElectronCount:
 
 
 def count_electrons(wells: Wells, near: Tensor, floor: float, radii: Radii, choices: Choices) -> ElectronCount:
-    """Within 1.6 eV of the energies `near` (B,). States below `floor` are the core's, counted by their nodes."""
+    """Within 2.2 eV of the energies `near` (B,). States below `floor` are the core's, counted by their nodes."""
     potentials = wells.potentials
     end = near[:, None] + 1j * _BROADENING
     arc, steps = _arc(floor, end)

@@ -38,9 +38,9 @@ _FLOOR_SAMPLE = 64
 _PROBE = 0.05 / HARTREE  # by which a level is moved, to find what that does to the curves
 # Errors per unit of a process's deviation: the most likely on 48 strained and rattled geometries of 16 metals, oxides,
 # complexes and molecules, each predicted from one label. The background's is relative.
-_FERMI_ERROR, _WELL_ERROR, _BACKGROUND_ERROR = 0.4 / HARTREE, 1.3 / HARTREE, 0.01
+_FERMI_ERROR, _WELL_ERROR, _BACKGROUND_ERROR = 0.4 / HARTREE, 1.3 / HARTREE, 0.005
 _ALTERNATION_ERROR = 0.001 * HARTREE  # of the background, per Hartree of the step, until a label has shown it
-_IN_A_SOLID = 0.65  # where the absorber, whose core hole hides its ground state, has no say in the Fermi level
+_IN_A_SOLID = 0.5  # where the absorber, whose core hole hides its ground state, has no say in the Fermi level
 _COUNTING_RANGE = 5 / HARTREE  # a count that moves the Fermi level by s errs by s² over this
 
 
@@ -163,13 +163,13 @@ class Correction:
         if site_deviation is None:
             return Estimate(inputs, wells.potentials.kinds)
         counted_shift = effects.fermi_level - learned.fermi_level
-        fermi_error = torch.hypot(_FERMI_ERROR * site_deviation, counted_shift.square() / _COUNTING_RANGE)
+        fermi_error = _FERMI_ERROR * site_deviation * torch.where(wells.potentials.is_dilute, _IN_A_SOLID, 1.0)
+        fermi_error = torch.hypot(fermi_error, counted_shift.square() / _COUNTING_RANGE)
         well_errors = [_WELL_ERROR * deviation for name in names if (deviation := predictions[name][1]) is not None]
         step = step_of(wells.corrected(effects.amounts))
         is_unseen = ~torch.isin(parity_of(wells), self.tables["parities"])
         background_error = torch.hypot(_BACKGROUND_ERROR * site_deviation, _ALTERNATION_ERROR * step * is_unseen)
         sizes = torch.stack([fermi_error, *well_errors, background_error], dim=1)
-        sizes = sizes * torch.where(wells.potentials.is_dilute, _IN_A_SOLID, 1.0)[:, None]
         return Estimate(inputs, wells.potentials.kinds, self._errors(wells, effects, inputs, sizes))
 
     def _errors(self, wells: Wells, effects: SelfConsistency, inputs: ScatteringInputs, sizes: Tensor) -> Changes:

@@ -34,7 +34,7 @@ from alxas.structures.sites import Site
 Answer = TypeVar("Answer")
 MOST_LABELS = 4000
 _LEARNERS: dict[str, Callable[[Layout], Learner]] = {Correction.name: Correction, Regression.name: Regression}
-_EXPECTED = Calibration(pointwise=1.0, sitewide=0.2, relative=0.001, correlation=0.5)
+_EXPECTED = Calibration(pointwise=1.0, sitewide=0.2, relative=0.0015, correlation=0.5)
 """The `correction` learner's members are of the size of its errors on the systems that it was designed on."""
 _FEWEST_LEFT_OUT, _MOST_LEFT_OUT = 4, 16  # for that learner, whose clusters can take a second each
 
@@ -44,7 +44,7 @@ class ScatteringSettings(Settings):
     resolution: float = Field(1.0, gt=0, le=4)
     """The spacing of the energies at which the scattering is solved. Twice the spacing takes half the time."""
     tuning_steps: int = Field(60, ge=0)
-    """Steps that tune each kernel. Retraining takes an eighth as many."""
+    """Steps that tune each kernel."""
     calibration_sites: int = Field(120, ge=1)
     """How many left-out labels σ is fitted to."""
 
