@@ -15,10 +15,10 @@ from alxas.physics.waves import Waves, at_absorber, parities, sources, squared_n
 
 _MOST_STEPS = 200
 _ATTEMPTS = 3
-_FEWEST_ATOMS_TO_WAIT = 30  # for fewer, the preconditioner costs next to nothing
+_LARGE = 30  # atoms; with fewer, the preconditioner costs next to nothing, and s and p waves are enough for it
 _STEPS_PER_LOOK = 4  # on a GPU, where asking whether all have converged stalls the queue
 _SHARE_WORTH_COPYING = 0.5  # systems that have converged are dropped when no more than this share is left
-_LOW_HARMONICS = 4  # s and p
+_WEAKEST = 0.1  # |t| of a channel that is worth factorising
 
 
 class Iteration:
@@ -34,9 +34,12 @@ class Iteration:
         atoms = l_max.shape[1]
         self._states = states
         self._limit = tolerance * len(states)
-        self._strong = _StrongChannels.of(l_max, len(states))
+        self._large = atoms >= _LARGE
+        # Room for s and p on each atom, or in a large cluster for a metal's d too. The lightest atoms get one channel.
+        heavy = l_max >= l_max.max().clamp(max=3)
+        self._most_strong = int(torch.where(heavy, 5 if self._large else 4, 1).sum(dim=1).max())
         # Factorising takes as long as about N / 7 steps, and about 8 steps follow it.
-        self._plain_steps = atoms // 7 + 8 if atoms >= _FEWEST_ATOMS_TO_WAIT else 0
+        self._plain_steps = atoms // 7 + 8 if self._large else 0
 
     def solve(self, propagator: Propagator, t: Tensor) -> Waves:
         """t: (S, K, 1, N), or of the wedge's atoms where the propagator has one."""
@@ -58,7 +61,7 @@ class Iteration:
             if len(rest):
                 unsolved = equation if len(rest) == len(t) else equation[rest]
                 if propagator.wedge is None:  # symmetry leaves few resonances, and steps are cheap
-                    unsolved = unsolved.preconditioned(self._strong)
+                    unsolved = unsolved.preconditioned(self._most_strong, t.shape[1] if self._large else 4, len(states))
                 solution[rest] += _conjugate_gradients(unsolved, residual[rest], limit, _MOST_STEPS)[0]
             leaving = torch.addcmul(sources(solution, states), equation.signed_root, solution)
             arriving = propagator(leaving)
@@ -71,62 +74,53 @@ class Iteration:
 
 
 @dataclass(frozen=True)
-class _StrongChannels:
-    """The n channels that scatter most near the edge: s on every atom, and p on all but the lightest."""
-
-    harmonic: Tensor  # (n,)
-    atom: Tensor  # (n,)
-    in_waves: Tensor  # (R n,) their places in a system's flattened waves
-    in_matrix: Tensor  # (n n,) their pairs' places in a system's flattened `Propagator.among_lowest`
-
-    @classmethod
-    def of(cls, l_max: Tensor, waves: int) -> "_StrongChannels":
-        highest = l_max.amax(dim=0)
-        atoms = len(highest)
-        strong = (highest >= highest.max().clamp(max=3)).repeat(_LOW_HARMONICS, 1)
-        strong[0] = True
-        harmonic, atom = torch.where(strong)
-        wave = torch.arange(waves, device=l_max.device)[:, None]
-        in_waves = (harmonic * waves + wave) * atoms + atom
-        in_matrix = ((harmonic[:, None] * _LOW_HARMONICS + harmonic) * atoms + atom[:, None]) * atoms + atom
-        return cls(harmonic, atom, in_waves.flatten(), in_matrix.flatten())
-
-
-@dataclass(frozen=True)
 class _Equation:
-    """The matrix 1 − τ G s τ of S systems, and perhaps the LU factors of its part among the strong channels."""
+    """The matrix 1 − τ G s τ of S systems, and perhaps the LU factors of its part among n strong channels."""
 
     propagator: Propagator
     root: Tensor  # (S, K, 1, N) τ
     signed_root: Tensor  # (S, K, 1, N) s τ
-    strong: _StrongChannels | None = None
-    factors: tuple[Tensor, ...] = ()
+    factors: tuple[Tensor, ...] = ()  # L and U, their pivots, and the channels' places (S, R n) in flattened waves
 
     def __call__(self, waves: Tensor) -> Tensor:
         return torch.addcmul(waves, self.root, self.propagator(self.signed_root * waves), value=-1)
 
     def __getitem__(self, systems: Tensor) -> "_Equation":
         root, signed_root, *factors = (part[systems] for part in (self.root, self.signed_root, *self.factors))
-        return _Equation(self.propagator[systems], root, signed_root, self.strong, tuple(factors))
+        return _Equation(self.propagator[systems], root, signed_root, tuple(factors))
 
-    def preconditioned(self, strong: _StrongChannels) -> "_Equation":
-        size = len(strong.atom)
-        lowest = self.propagator.among_lowest(_LOW_HARMONICS)
-        transposed = lowest.flatten(1).index_select(1, strong.in_matrix).view(-1, size, size)
-        transposed *= -self.root[:, strong.harmonic, 0, strong.atom][:, None]
-        transposed *= self.signed_root[:, strong.harmonic, 0, strong.atom][:, :, None]
+    def preconditioned(self, most: int, harmonics: int, waves: int) -> "_Equation":
+        """With up to `most` of each system's channels: those of the largest |t| among the first `harmonics`."""
+        atoms = self.root.shape[-1]
+        root, signed_root = self.root.flatten(1), self.signed_root.flatten(1)
+        strength = squared_norm(root[:, : harmonics * atoms], dims=0)
+        size = int((strength > _WEAKEST).sum(dim=1).max().clamp(1, most))
+        strong = strength.topk(size, sorted=False).indices  # (S, n)
+        harmonic, atom = strong // atoms, strong % atoms
+
+        count = int(harmonic.max()) + 1
+        rows = (harmonic * count * atoms + atom) * atoms
+        columns = harmonic * atoms**2 + atom
+        among = self.propagator.among_lowest(count).flatten(1)
+        transposed = among.gather(1, (rows[:, :, None] + columns[:, None]).flatten(1)).view(-1, size, size)
+        transposed *= -root.gather(1, strong)[:, None]
+        transposed *= signed_root.gather(1, strong)[:, :, None]
         transposed.diagonal(dim1=1, dim2=2).add_(1)
         lower_and_upper, pivots, _ = torch.linalg.lu_factor_ex(transposed.mT)  # a failure shows in the residual
-        return replace(self, strong=strong, factors=(lower_and_upper, pivots))
+
+        wave = torch.arange(waves, device=root.device)[:, None]
+        places = (harmonic[:, None] * waves + wave) * atoms + atom[:, None]
+        return replace(self, factors=(lower_and_upper, pivots, places.flatten(1)))
 
     def roughly_solved(self, waves: Tensor) -> Tensor:
         """The solution if only the strong channels scattered."""
-        if self.strong is None:
+        if not self.factors:
             return waves
+        lower_and_upper, pivots, places = self.factors
         flat = waves.flatten(1)
-        sides = flat.index_select(1, self.strong.in_waves).view(len(waves), -1, len(self.strong.atom))
-        solved = torch.linalg.lu_solve(*self.factors, sides.mT).mT
-        return flat.index_copy(1, self.strong.in_waves, solved.flatten(1)).view_as(waves)
+        sides = flat.gather(1, places).unflatten(1, (waves.shape[2], -1))
+        solved = torch.linalg.lu_solve(lower_and_upper, pivots, sides.mT).mT
+        return flat.scatter(1, places, solved.flatten(1)).view_as(waves)
 
 
 def _conjugate_gradients(equation: _Equation, side: Tensor, limit: float, steps: int) -> tuple[Tensor, Tensor]:

@@ -55,6 +55,7 @@ class Wedge:
         products = np.einsum("gab,grs->garbs", harmonics, harmonics[:, final][:, :, final])
         size = harmonics.shape[1] * len(final)
         turns = (makes / makes.sum(axis=0)).T @ products.reshape(len(rotations), -1)
+        turns = turns.round(14)  # what is left of a zero would breed subnormal numbers, which are slow
         return cls(
             atoms=torch.tensor(atoms, device=vectors.device),
             counts=torch.tensor(counts, device=vectors.device),
@@ -66,10 +67,11 @@ class Wedge:
 
     def all_waves(self, waves: Tensor) -> Tensor:
         """(S, K, R, U) to (S, K, R, N)."""
-        by_atom = waves.flatten(1, 2).permute(2, 1, 0).contiguous().index_select(0, self.orbits)  # (N, K R, S)
-        parts = torch.view_as_real(by_atom).flatten(2)
-        turned = torch.view_as_complex((self.turns.to(parts.dtype) @ parts).unflatten(2, (-1, 2)))
-        return turned.permute(2, 1, 0).contiguous().unflatten(1, waves.shape[1:3])
+        parts = torch.view_as_real(waves).flatten(1, 2).permute(2, 3, 0, 1).flatten(1, 2)  # (U, 2 S, K R)
+        turned = parts.index_select(0, self.orbits) @ self.turns.to(parts.dtype).mT
+        real, imaginary = turned.permute(1, 2, 0).chunk(2)
+        whole = waves.new_empty(*real.shape)
+        return torch.complex(real, imaginary, out=whole).unflatten(1, waves.shape[1:3])
 
     def all_vectors(self, vectors: Tensor) -> Tensor:
         """(..., U, 3) to (..., N, 3)."""
