@@ -24,7 +24,10 @@ from alxas.physics.propagator import hankel
 from alxas.physics.wells import SHELLS, gauss_legendre, wells_of
 
 _DEGREES = 3  # s, p and d
-_FIRST_GUESS, _APEX = -9.0 / HARTREE, 5.0 / HARTREE
+_FIRST_GUESS = -9.0 / HARTREE
+_APEX = _FIRST_GUESS + 5j / HARTREE
+_BULGE = 60j / HARTREE
+_LONGEST_STEP = 0.15
 _FLOORS = tuple(-energy / HARTREE for energy in (46.0, 54.0, 62.0, 70.0))  # candidates between core and valence
 _ARC_POINTS, _LEG_POINTS = 4, (2, 4)
 
@@ -60,34 +63,42 @@ def ground_state(potentials: Potentials, scatters: Tensor, choices: Choices) -> 
     l_max = highest_l(potentials.atom_numbers).masked_fill(~scatters, -1)
     sampled = choices("sampled", potentials.nearest_of_each_kind)
 
-    # A parabola from the floor to an apex above the first guess; then straight down to the Fermi level.
-    x, weights = gauss_legendre(_ARC_POINTS, floor.device)
-    span = (_FIRST_GUESS - floor)[:, None]
-    apex = _FIRST_GUESS + 1j * _APEX
-    bulge = 60 / HARTREE
-    s = 1 - (1 - x) ** 1.5
-    arc = floor[:, None] + (span + 1j * _APEX) * s + 1j * bulge * s * (1 - s)
-    steps = (span + 1j * _APEX + 1j * bulge * (1 - 2 * s)) * 1.5 * (1 - x) ** 0.5 * weights
-    fermi, below = torch.full_like(floor, _FIRST_GUESS), None
+    # The arc is integrated once. Each leg then ends nearer to the Fermi level, by a step of Newton's method.
+    arc, arc_steps = _arc(floor)
+    fermi = torch.full_like(floor, _FIRST_GUESS)
+    below_apex = None
     for points in _LEG_POINTS:
-        x, weights = gauss_legendre(points, floor.device)
-        drop = (apex - fermi)[:, None]
-        leg = fermi[:, None] + drop * x**1.5
-        leg_steps = -drop * 1.5 * x**0.5 * weights
-        energies = torch.cat([leg, arc], dim=1) if below is None else leg
+        leg, leg_steps = _leg(fermi, points)
+        energies = torch.cat([leg, arc], dim=1) if below_apex is None else leg
         green = _green(potentials, spheres, l_max, sampled, energies)
-        if below is None:
-            below = electrons_along(green[:, points:], steps[..., None, None])
-        electrons = below + electrons_along(green[:, :points], leg_steps[..., None, None])
+        if below_apex is None:
+            below_apex = electrons_along(green[:, points:], arc_steps[..., None, None])
+        electrons = below_apex + electrons_along(green[:, :points], leg_steps[..., None, None])
         states = green[:, points // 4]
         density = -2 / pi * states.imag
         missing = (counts * (valence - electrons.sum(dim=-1))).sum(dim=1)
         shift = missing / (counts * density.sum(dim=-1)).sum(dim=1).clamp(min=1.0)
-        shift = 0.15 * torch.tanh(shift / 0.15)
+        shift = _LONGEST_STEP * torch.tanh(shift / _LONGEST_STEP)
         fermi = fermi + shift
         electrons = electrons + density * shift[:, None, None]
     charges = valence - electrons.sum(dim=-1)
     return GroundState(wells.interstitial, fermi, electrons, charges, states, wells.profile[..., [4, 7, 10, 13]])
+
+
+def _arc(floor: Tensor) -> tuple[Tensor, Tensor]:
+    """Points and steps (B, K) on a parabola from the floor to the apex, crowded towards the apex."""
+    x, weights = gauss_legendre(_ARC_POINTS, floor.device)
+    along = 1 - (1 - x) ** 1.5
+    chord = (_APEX - floor)[:, None]
+    points = floor[:, None] + chord * along + _BULGE * along * (1 - along)
+    return points, (chord + _BULGE * (1 - 2 * along)) * 1.5 * (1 - x) ** 0.5 * weights
+
+
+def _leg(fermi: Tensor, points: int) -> tuple[Tensor, Tensor]:
+    """Points and steps (B, points) on the line from the apex down to the Fermi level, crowded towards that level."""
+    x, weights = gauss_legendre(points, fermi.device)
+    rise = (_APEX - fermi)[:, None]
+    return fermi[:, None] + rise * x**1.5, -rise * 1.5 * x**0.5 * weights
 
 
 def _floor(spheres: _Spheres, counts: Tensor) -> Tensor:
@@ -109,6 +120,7 @@ def _diagonalised(profile: Tensor, interstitial: Tensor, radius: Tensor) -> _Sph
 def _green(potentials: Potentials, spheres: _Spheres, l_max: Tensor, sampled: Tensor, energies: Tensor) -> Tensor:
     """The Green's function's trace over each Norman sphere and each l, (B, E, P, L), at energies (B, E)."""
     momentum = torch.sqrt(2 * (energies - spheres.interstitial[:, None]))
+    # R(E) = Σ u(a)² / 2(ε − E) is u / u' at the well's surface a (Lane and Thomas 1958, Rev. Mod. Phys. 30, 257).
     poles = 1 / (spheres.levels[:, None] - energies[..., None, None, None])
     r_matrix = (spheres.surface[:, None] * poles).sum(dim=-1)
     r_slope = (spheres.surface[:, None] * poles**2).sum(dim=-1)
@@ -128,6 +140,7 @@ def _green(potentials: Potentials, spheres: _Spheres, l_max: Tensor, sampled: Te
     outgoing = outgoing[..., :-1, :]
     regular = regular[..., :-1, :]
 
+    # Matching at the surface gives t. The integrals inside the well follow from R's slope with the energy.
     t = (r_matrix * d_regular - regular[..., 0]) / (outgoing[..., 0] - r_matrix * d_out)
     wave = regular[..., 1:] + t[..., None] * outgoing[..., 1:]
     log_slope = d_out / outgoing[..., 0]
