@@ -27,8 +27,8 @@ from alxas.physics.absorption import xanes
 from alxas.physics.inputs import Cluster
 from alxas.physics.propagator import Pairs, Propagator
 
-CASES = {  # none was used in choosing the energies that are solved, or in tuning the solvers
-    "Al": (bulk("Al"), "K"),
+CASES = {  # the rule that chooses the energies to solve at was not fitted to these
+    "Pd": SYSTEMS["Pd"],
     "SrTiO3": SYSTEMS["SrTiO3"],
     "Ir": (bulk("Ir"), "L3"),
     "OsO4": (coordinated("Os", TETRAHEDRON, O=1.71), "L3"),
@@ -151,7 +151,7 @@ def growth() -> None:
 
 def symmetry() -> None:
     """With the derivatives in all positions and all σ², as a refinement asks for them."""
-    for name in ("Al", "SrTiO3", "Ir"):
+    for name in ("Pd", "SrTiO3", "Ir"):
         label = label_of(name)
         inputs, cluster = inputs_of([label]), with_disorder(cluster_of(label))
         used, unused = (
