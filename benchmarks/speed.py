@@ -14,7 +14,6 @@ from plain import PlainEnsemble
 import alxas
 from alxas.dataset.labels import spectra_on
 from alxas.models.model import choose_device
-from alxas.models.threads import across_cores
 
 DEVICE, RNG = choose_device(), np.random.default_rng(0)
 
@@ -55,8 +54,6 @@ def direct() -> None:
 def scattering() -> None:
     model = alxas.load_model("scattering", "C")
     sites = [alxas.sites_of(atoms, "C")[0] for atoms in molecules(128)]
-    model.predict(sites[:4])
-    ours = seconds(lambda: model.predict(sites)) / len(sites)
     with (
         tempfile.TemporaryDirectory() as folder,
         alxas.Workers() as workers,
@@ -64,23 +61,8 @@ def scattering() -> None:
         alxas.Labeller(alxas.Feff(workers), store) as labeller,
     ):
         labeller.label(sites[: 16 * workers.capacity])
-        feff = labeller.tally.seconds / labeller.tally.runs / workers.capacity
         new = list(store.labels())
         print(f"labelling: workers {labeller.busy_share:.0%} busy, start-up included")
-    print(f"scattering: {ours * 1e3:.1f} ms a site against FEFF's {feff * 1e3:.0f} ms: {feff / ours:.0f}×")
-
-    energies = len(model.layout.tables["nodes"])
-    sizes = [int(np.where(site.atoms.numbers > 1, 16, 9).sum()) for site in sites]
-    matrix = torch.randn(energies, max(sizes), max(sizes), dtype=torch.cfloat, device=DEVICE)
-    floor = seconds(
-        lambda: list(
-            across_cores(lambda n: torch.linalg.lu_factor(matrix[:, :n, :n].mT)[0][0, 0, 0].item(), sizes, DEVICE)
-        )
-    )
-    print(
-        f"the LU factorisations alone: {floor / len(sites) * 1e3:.1f} ms a site, so the whole is "
-        f"{ours * len(sites) / floor:.1f}× that"
-    )
     labels = alxas.shipped_labels()
     times = [seconds(lambda count=count: model.fit(labels + new[:count], RNG)) for count in (16, 32)]
     print(f"retraining on {len(labels)} + 16 labels: {times[0]:.1f} s after loading, then {times[1]:.1f} s")
