@@ -22,7 +22,8 @@ def chi_of(atoms, edge, radius, change=lambda vectors, numbers: (vectors, number
     inputs = exafs_inputs(quick_label(atoms, edge).exafs_curves)
     cluster = cluster_around(alxas.Site(atoms, 0), radius)
     vectors, numbers = change(torch.tensor(cluster.vectors), cluster.numbers)
-    return exafs.chi(inputs, vectors, inputs.potentials_of(numbers), K, radius)
+    potentials = inputs.potentials_of(numbers)
+    return exafs.chi(inputs, vectors, potentials, K, exafs.strong_paths(inputs, vectors.detach(), potentials, radius))
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,15 @@ from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from alxas.physics.edge import BOHR
-from alxas.physics.path_amplitudes import PLANE_WAVE, SECOND_ORDER, exact_terms, path_amplitudes
+from alxas.physics.path_amplitudes import PLANE_WAVE, SECOND_ORDER, Terms, exact_terms, highest_final_l, path_amplitudes
 from alxas.physics.paths import MOST_LEGS, distinct_paths, find_paths, legs_of
 
 PATH_RADIUS = 6.0
 """Å, the longest half length. Twice that is about the photoelectron's mean free path at its longest."""
 MOST_PATHS = 600
 _NEGLECTED = 0.01  # the most that the paths left out may add up to, with random phases, as a share of all
+_PATHS_DRAWN = 200  # the noise of so many is well below the differences between a warm crystal's sites
+_PATHS_SUMMED = 256  # at once
 _TYPICAL_VARIANCE = 0.003  # Å², by which paths are damped when their strengths are compared
 
 
@@ -58,24 +60,24 @@ class Paths:
         return torch.linalg.vector_norm(legs_of(vectors, self.atoms), dim=-1).sum(dim=-1) / 2
 
 
-def strong_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, radius: float = PATH_RADIUS) -> Paths:
-    """All single scattering, and the multiple scattering that matters, around the first of `vectors` (N, 3) in Å.
+def all_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, radius: float = PATH_RADIUS) -> Paths:
+    """Those around the first of `vectors` (N, 3) in Å, among the atoms whose phase shifts are known.
 
     Hydrogen only scatters singly: its muffin tin is a poor likeness, and it swings too far to keep a path's phase.
     """
     heavy = torch.tensor([number > 1 for number in inputs.numbers], device=potentials.device)
-    sparse = inputs[torch.searchsorted(inputs.k, inputs.k.new_tensor([3.0, 4, 5, 6, 8, 10, 12]))]
-    atoms, counts, strengths = [], [], []
+    atoms, counts = [], []
     for found in find_paths(vectors, radius, heavy[potentials]):
-        found = found[(potentials[found] >= 0).all(dim=1)]
-        if len(found):
-            kinds, sizes = distinct_paths(vectors, found, potentials)
-            strength = sizes * _strengths(sparse, vectors, potentials, kinds)
-            atoms.append(torch.nn.functional.pad(kinds, (0, MOST_LEGS - kinds.shape[1])))
-            counts.append(sizes)
-            strengths.append(strength)
-    paths = Paths(torch.cat(atoms), torch.cat(counts))
-    power = torch.cat(strengths).square()
+        kinds, sizes = distinct_paths(vectors, found[(potentials[found] >= 0).all(dim=1)], potentials)
+        atoms.append(torch.nn.functional.pad(kinds, (0, MOST_LEGS - kinds.shape[1])))
+        counts.append(sizes)
+    return Paths(torch.cat(atoms), torch.cat(counts))
+
+
+def strong_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, radius: float = PATH_RADIUS) -> Paths:
+    """All single scattering, and the multiple scattering that matters most, shortest first."""
+    paths = all_paths(inputs, vectors, potentials, radius)
+    power = _strengths(inputs, vectors, potentials, paths).square()
     weakest_first = power.masked_fill(paths.legs == 2, torch.inf).argsort()
     needed = (power[weakest_first].cumsum(0) > _NEGLECTED**2 * power.sum()) | (paths.legs[weakest_first] == 2)
     kept = weakest_first[needed][-MOST_PATHS:]
@@ -83,38 +85,62 @@ def strong_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, radiu
     return Paths(paths.atoms[kept], paths.counts[kept])
 
 
-def amplitudes(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, paths: Paths) -> Tensor:
-    """(P, E) smooth amplitudes, each path's count included. vectors: (N, 3) in Å. potentials: (N,)."""
-    l_final = int(inputs.weights.abs().sum(dim=0).nonzero().max())
+def drawn_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, rng: np.random.Generator) -> Paths:
+    """For an average over many sites: all single scattering, and a random sample of the rest.
+
+    A path is drawn with a chance that follows its strength, and then counts for those that were not. So the sum has no
+    bias. Dropping the weak paths would have one, since in a warm crystal hundreds of them are nearly in phase.
+    """
+    paths = all_paths(inputs, vectors, potentials)
+    is_single = paths.legs == 2
+    if (~is_single).sum() <= _PATHS_DRAWN:
+        return paths
+    strengths = _strengths(inputs, vectors, potentials, paths)
+    chances = (_PATHS_DRAWN * strengths / strengths[~is_single].sum()).clamp(max=1).masked_fill(is_single, 1)
+    drawn = torch.from_numpy(rng.random(len(chances))).to(chances) < chances
+    return Paths(paths.atoms[drawn], (paths.counts / chances)[drawn])
+
+
+def amplitudes(
+    inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, paths: Paths, terms: Terms | None = None
+) -> Tensor:
+    """(P, E) smooth amplitudes, each path's count included. vectors: (N, 3) in Å. potentials: (N,).
+
+    By default single scattering is exact, and the rest of second order.
+    """
+    exact = exact_terms(highest_final_l(inputs.weights))
     result = inputs.momentum.new_zeros(len(paths.counts), len(inputs.k))
     for legs in paths.legs.unique().tolist():
         rows = paths.legs == legs
-        terms = exact_terms(l_final) if legs == 2 else SECOND_ORDER
         result[rows] = path_amplitudes(
             vectors / BOHR,
             paths.atoms[rows, :legs],
             inputs.momentum * BOHR,
             inputs.t[potentials],
             inputs.weights,
-            terms,
+            terms or (exact if legs == 2 else SECOND_ORDER),
         )
     return result * paths.counts[:, None]
 
 
-def chi(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, k: np.ndarray, radius: float = PATH_RADIUS) -> Tensor:
+def chi(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, k: np.ndarray, paths: Paths) -> Tensor:
     """(K,) χ(k) of atoms at rest at `vectors` (N, 3) in Å, with S0² = 1; differentiable in the vectors."""
-    paths = strong_paths(inputs, vectors.detach(), potentials, radius)
     spline = inputs.spline_to(k)
-    smooth = amplitudes(inputs, vectors, potentials, paths) @ spline
-    phases = 2j * (inputs.momentum @ spline) * paths.half_lengths(vectors)[:, None]
-    return (smooth * torch.exp(phases)).sum(dim=0).imag
+    momentum = inputs.momentum @ spline
+    smooth = amplitudes(inputs, vectors, potentials, paths).split(_PATHS_SUMMED)
+    lengths = 2 * paths.half_lengths(vectors)[:, None]
+    total = vectors.new_zeros(len(k))
+    for amplitude, length in zip(smooth, lengths.split(_PATHS_SUMMED), strict=True):
+        phase = momentum.real * length
+        waves = (amplitude.real @ spline.real) * phase.sin() + (amplitude.imag @ spline.real) * phase.cos()
+        total = total + (waves * torch.exp(-momentum.imag * length)).sum(dim=0)
+    return total
 
 
-def _strengths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, paths: Tensor) -> Tensor:
-    """(P,) the size of each path's k²χ, in the plane-wave approximation."""
-    scattering = inputs.t[potentials]
-    rough = path_amplitudes(vectors / BOHR, paths, inputs.momentum * BOHR, scattering, inputs.weights, PLANE_WAVE)
-    lengths = torch.linalg.vector_norm(legs_of(vectors, paths), dim=-1).sum(dim=-1) / 2
-    variance = _TYPICAL_VARIANCE * (paths.shape[1] - 1)
-    damping = torch.exp(-2 * inputs.momentum.imag * lengths[:, None] - 2 * variance * inputs.k**2)
-    return torch.linalg.vector_norm(rough * damping * inputs.k**2, dim=-1)
+def _strengths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, paths: Paths) -> Tensor:
+    """(P,) the size of each path's k²χ, its count included, in the plane-wave approximation."""
+    sparse = inputs[torch.searchsorted(inputs.k, inputs.k.new_tensor([3.0, 4, 5, 6, 8, 10, 12]))]
+    rough = amplitudes(sparse, vectors, potentials, paths, PLANE_WAVE)
+    variances = _TYPICAL_VARIANCE * (paths.legs[:, None] - 1).to(sparse.k)
+    damping = torch.exp(-2 * sparse.momentum.imag * paths.half_lengths(vectors)[:, None] - 2 * variances * sparse.k**2)
+    return torch.linalg.vector_norm(rough * damping * sparse.k**2, dim=-1)
