@@ -31,6 +31,7 @@ _HOMES = {
     "models.storage": "load_model save_model",
     "training.metrics": "Comparison scores",
     "models.prediction_files": "predict_batches prediction_file",
+    "models.exafs": "predict_chi",
     "training.evaluation": "evaluate",
     "training.tuning": "GridSearch tune",
     "training.distillation": "lessons distil",

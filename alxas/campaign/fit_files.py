@@ -7,11 +7,11 @@ import numpy as np
 from alxas.files import write_text
 from alxas.fitting.curves import DISTANCES
 from alxas.refine.result import EdgeResult, Refinement
+from alxas.spectra.exafs import K_STEP
+from alxas.spectra.write import format_xdi
 from alxas.structures.sites import name_of
 from alxas.structures.write_cif import write_cif
 from alxas.structures.xyz import format_frame
-
-_K_STEP = 0.05  # 1/Å, which Athena expects of χ(k)
 
 
 def write_structures(folder: Path, result: Refinement) -> None:
@@ -31,21 +31,15 @@ def write_curves(folder: Path, result: Refinement) -> None:
     """In `curves/`, with the endings that Athena gives μ(E), χ(k) and χ(R)."""
     for number, edge in enumerate(result.edges, 1):
         for ending, columns in _columns(edge).items():
-            rows = "\n".join(
-                " ".join(f"{value:14.7f}" for value in row) for row in np.column_stack([*columns.values()])
-            )
             scan = edge.observation.scan
-            header = f"# XDI/1.0 alxas\n# Element.symbol: {scan.absorber}\n# Element.edge: {scan.edge}\n"
-            header += "".join(f"# Column.{place}: {name}\n" for place, name in enumerate(columns, 1))
-            labels = " ".join(name.split()[0] for name in columns)
-            write_text(folder / "curves" / f"fit_{number}.{ending}", f"{header}# ///\n#----\n# {labels}\n{rows}\n")
+            write_text(folder / "curves" / f"fit_{number}.{ending}", format_xdi(scan.absorber, scan.edge, columns))
 
 
 def _columns(edge: EdgeResult) -> dict[str, dict[str, np.ndarray]]:
     energy, measured, refined = edge.whole()
     files = {"xmu": {"energy eV": energy, "mu": measured, "fit": refined}}
     if exafs := edge.exafs:
-        k = _K_STEP * np.arange(exafs.k[-1] // _K_STEP + 1)
+        k = K_STEP * np.arange(exafs.k[-1] // K_STEP + 1)
         chi, fit = exafs.chi(exafs.measured), exafs.chi(exafs.refined)
         files["chi"] = {"k": k, "chi": np.interp(k, exafs.k, chi, left=0), "fit": np.interp(k, exafs.k, fit, left=0)}
         chi, fit = exafs.transform(chi), exafs.transform(fit)

@@ -50,7 +50,8 @@ class Experiment(Protocol):
 
 _RESULTS = (
     SUMMARY, "report.html", "report.json", "tables/*.csv", "figures/[0-9][0-9]-*.pdf", "spectra.csv", "sites.extxyz",
-    "average.csv", "refined*.xyz", "refined*.cif", "samples*.extxyz", "curves/fit_*",
+    "average.csv", "average.chi", "refined*.xyz", "refined*.cif", "samples*.extxyz", "curves/fit_*",
+    "curves/measured.*",
 )  # fmt: skip
 _EXPERIMENTS: dict[str, Callable[[Campaign, Progress], Experiment]] = {
     "distortion": DistortionExperiment, "random": RandomExperiment, "generalization": GeneralizationExperiment,

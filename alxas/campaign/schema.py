@@ -36,6 +36,7 @@ _JUDGED_BY_CONTENT = {
     "random.dataset",
     "generalization.dataset",
 }
+_ONLY_REPORTED = {"trajectory.chi", "trajectory.spectrum", "trajectory.column"}
 _PATH_KEYS = {
     "structures",
     "structure",
@@ -104,6 +105,12 @@ class Screening(Settings):
 class Trajectory(Screening):
     candidates: PositiveInt = 200
     """Sites that each round draws from the trajectory and scores."""
+    chi: bool | None = None
+    """Whether to average χ(k). By default wherever a label has its phase shifts; `true` runs FEFF once if none has."""
+    spectrum: str | None = None
+    """A measured scan to lay the averages over."""
+    column: str | None = None
+    """A name, a number from 1, `A/B` or `ln(A/B)`; or an Athena group. By default the header decides."""
 
 
 class Campaign(Settings):
@@ -160,7 +167,7 @@ class Campaign(Settings):
         flat = {key: value for key, value in content.items() if not isinstance(value, dict)}
         sections = {key: value for key, value in content.items() if isinstance(value, dict)}
         flat |= {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-        return {key: value for key, value in flat.items() if key not in _JUDGED_BY_CONTENT}
+        return {key: value for key, value in flat.items() if key not in _JUDGED_BY_CONTENT | _ONLY_REPORTED}
 
 
 EXPERIMENTS = get_args(Campaign.model_fields["experiment"].annotation)

@@ -9,6 +9,8 @@ from alxas.campaign.context import Context, Outcome
 from alxas.campaign.pool import StructurePool
 from alxas.campaign.schema import Campaign
 from alxas.campaign.sections import ENERGY, MU, add_costs
+from alxas.campaign.trajectory_chi import ChiAverage
+from alxas.campaign.trajectory_scan import add_scan, read_scan
 from alxas.errors import AlxasError
 from alxas.files import printable, write_text
 from alxas.loop.proposers import Pool
@@ -55,13 +57,17 @@ class TrajectoryExperiment:
         self.pool = StructurePool(campaign.trajectory.structures, campaign, progress)
         self.like = self.pool.like
         self.fixed: dict[str, str] = {}  # the pool checks itself, since it may grow
+        self.scan = read_scan(campaign, self.like, progress)
+        self.edge = self.scan.edge if self.scan else campaign.feff.edge
 
     def run(self, context: Context) -> Outcome:
         loop = context.loop(context.starting_model(), Pool(self.pool, self.settings.candidates))
         average, sites = RunningAverage(), 0
+        fine_structure = ChiAverage(context, loop, self.like)
         context.progress.note("Predicting every frame.")
         for group, prediction, _ in self.pool.answers(context, loop):
             average.add(*prediction.average())
+            fine_structure.add(group)
             sites += len(group)
         if not average.frames:
             raise AlxasError(next(reversed(self.pool.skipped)))
@@ -117,6 +123,9 @@ class TrajectoryExperiment:
             "average away."
         )
         report.sections.append(Section(title="The average", text=[text], figures=figures))
+        chi = fine_structure.add_to(outcome)
+        if self.scan:
+            add_scan(outcome, context.folder.path, self.scan, table, chi)
         self.pool.add_skipped(outcome)
         add_costs(outcome, context, loop.history, sites)
         return outcome

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from alxas.cli import options
+from alxas.errors import AlxasError
 
 _MOST_DRAWN = 10
 
@@ -20,6 +21,10 @@ def predict(
     ] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Also draw the first ten spectra with their bands: .png, .pdf or .svg.")
+    ] = None,
+    chi: Annotated[
+        Path | None,
+        typer.Option(help="Also write χ(k), of atoms at rest and with S0² = 1, as columns for Athena and Larch."),
     ] = None,
     raw_spread: Annotated[bool, typer.Option("--raw-spread", help="The members' raw spread in place of σ.")] = False,
     keep_uncertain: Annotated[
@@ -40,6 +45,13 @@ def predict(
 
         claim_plot(plot)
     surrogate = load_model(model, absorber, device)
+    chi_file = None
+    if chi:
+        from alxas.models.chi_file import ChiFile
+
+        if chi.resolve() in (out.resolve(), plot and plot.resolve()):
+            raise AlxasError(f"{chi} is named for two results. Give --chi a file of its own.")
+        chi_file = ChiFile(chi, surrogate, per_site)
     drawn = list[Any]()
     gc.freeze()  # else Python searches all of torch for garbage every few thousand frames
     with (
@@ -49,12 +61,16 @@ def predict(
     ):
         skips = options.Skips(progress)
         sites = read_sites(*structures, absorber=absorber, as_is=as_is, on_bad=skips)
+        if chi_file:
+            sites = chi_file.accepted(sites, skips)
         batches = predict_batches(surrogate, sites, skips, per_site=per_site, keep_uncertain=keep_uncertain)
         for batch, prediction in batches:
             if raw_spread and prediction.spread is not None:
                 prediction = replace(prediction, sigma=prediction.spread, correlation=None)
             written = file.structures
             file.write(batch, prediction)
+            if chi_file:
+                chi_file.add(batch)
             advance(file.structures - written)
             if plot and len(drawn) < _MOST_DRAWN:
                 titles = [f"{site.name}, atom {site.index}" for site in batch]
@@ -67,3 +83,6 @@ def predict(
     if plot:
         plot_spectra(plot, surrogate.energy, drawn[:_MOST_DRAWN])
     print(f"Wrote the spectra of {file.structures:,} structure{'s' * (file.structures != 1)} to {out}.")
+    if chi_file:
+        chi_file.write()
+        print(f"Wrote χ(k) to {chi}. The atoms are at rest and S0² is 1, so a measured χ(k) is weaker, most at high k.")

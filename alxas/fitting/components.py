@@ -25,7 +25,7 @@ _NEAR_EDGE_HOLDS_BESIDE_EXAFS = 0.01  # where it says little of the geometry
 
 _DISORDER_HOLDS = 0.25
 
-_DECAY = 2.7  # above its edge, a level's absorption falls as this power of the energy
+DECAY = 2.7  # above its edge, a level's absorption falls as this power of the energy
 _E0_OFFSET = 1.5  # eV
 
 
@@ -198,7 +198,7 @@ class Computed:
         )
 
     def _decay(self, energy: np.ndarray) -> np.ndarray:
-        return np.asarray((self.scan.position / energy) ** _DECAY)
+        return np.asarray((self.scan.position / energy) ** DECAY)
 
     def _has_left(self, solved: NearEdge, estimate: Estimate) -> bool:
         holds = _NEAR_EDGE_HOLDS_BESIDE_EXAFS if self.exafs_inputs else _NEAR_EDGE_HOLDS

@@ -1,14 +1,114 @@
 """χ(k) from a label's own scattering curves."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
+from ase.data import chemical_symbols
 from scipy.interpolate import CubicSpline
 
 from alxas.dataset.curves import Curves
+from alxas.dataset.labels import Theory
+from alxas.errors import AlxasError
+from alxas.models.model import Model
+from alxas.models.scattering.layout import radii_of
+from alxas.models.scattering.model import Scattering
+from alxas.physics import exafs
 from alxas.physics.edge import BOHR
-from alxas.physics.exafs import ExafsInputs
+from alxas.physics.exafs import PATH_RADIUS, ExafsInputs
+from alxas.spectra.exafs import K_STEP
+from alxas.structures.checks import fault_in
+from alxas.structures.clusters import Cluster, cluster_around, equivalent_groups
+from alxas.structures.composition import composition_of
+from alxas.structures.sites import Site, by_structure
 
 _WAVE_NUMBERS = np.concatenate([np.arange(0.5, 5, 0.25), np.arange(5, 20.1, 0.5)])  # 1/Å
+_MOST_COMPARED = 200  # sites of a structure, in search of those that symmetry makes equal
+
+
+class ChiModel:
+    """χ(k) of any site among the elements of one label, from that label's phase shifts. S0² is 1, and nothing moves."""
+
+    def __init__(self, curves: Curves, theory: Theory) -> None:
+        self.absorber = chemical_symbols[curves.numbers[0]]
+        self.edge = curves.edge
+        self.theory = theory
+        self.inputs = exafs_inputs(curves)
+        self.k = K_STEP * np.arange(round(float(self.inputs.k[-1]) / K_STEP) + 1)
+        self.left_out: set[str] = set()
+        """The elements without curves that were met so far, too far out for FEFF to have given them any."""
+
+    @classmethod
+    def of(cls, model: Model[Any]) -> "ChiModel":
+        curves = model.exafs_curves if isinstance(model, Scattering) else None
+        if curves is None:
+            raise AlxasError(
+                "This model holds no phase shifts for EXAFS, and so gives no χ(k). Label one of your structures with "
+                "`alxas label`, run `alxas train --recipe scattering` on that label, and use that model."
+            )
+        return cls(curves, model.domain.theory)
+
+    def refusal(self, site: Site) -> str | None:
+        near = set(cluster_around(site, PATH_RADIUS).numbers[1:].tolist())
+        if not near:
+            return f"atom {site.index} has no neighbour within {PATH_RADIUS:g} Å, and so no χ(k)."
+        if lacking := near - set(self.inputs.numbers[1:]):
+            lacking &= set(composition_of(site, radii_of(self.theory)).elements[1:].tolist())
+        if lacking:
+            return (
+                f"χ(k) needs phase shifts of {', '.join(chemical_symbols[number] for number in sorted(lacking))} "
+                "beside the others, and the label that it takes them from has none. Label this structure "
+                "(`alxas label`), and train a model on that."
+            )
+        return None
+
+    def of_cluster(self, cluster: Cluster, rng: np.random.Generator | None = None) -> np.ndarray:
+        """(K,) from all paths; with `rng` from a random sample of them, which is right only on average."""
+        vectors = torch.from_numpy(cluster.vectors)
+        potentials = self.inputs.potentials_of(cluster.numbers)
+        self.left_out |= {chemical_symbols[number] for number in cluster.numbers[potentials.numpy() < 0]}
+        if rng is None:
+            paths = exafs.all_paths(self.inputs, vectors, potentials)
+        else:
+            paths = exafs.drawn_paths(self.inputs, vectors, potentials, rng)
+        return exafs.chi(self.inputs, vectors, potentials, self.k, paths).numpy()
+
+    def of_sites(self, sites: Sequence[Site]) -> np.ndarray:
+        """(sites, K), for sites that `refusal` has passed."""
+        curves = {}
+        for own in by_structure(sites):
+            for start in range(0, len(own), _MOST_COMPARED):
+                for equals in equivalent_groups(own[start : start + _MOST_COMPARED], PATH_RADIUS):
+                    curves |= dict.fromkeys(equals, self.of_cluster(cluster_around(equals[0], PATH_RADIUS)))
+        return np.array([curves[site] for site in sites])
+
+    def notes(self) -> list[str]:
+        """What a reader of the curves must know. In ASCII, for the programs that open them."""
+        notes = [
+            f"S02 = 1, and k counts from FEFF's Fermi level. Paths reach {PATH_RADIUS:g} Angstrom, and are a poor "
+            "guide below k = 3/Angstrom."
+        ]
+        if self.left_out:
+            elements = ", ".join(sorted(self.left_out))
+            notes.append(f"Atoms of {elements} are left out: they lie beyond the radii of FEFF's template.")
+        return notes
+
+
+def chi_refusal(model: Model[Any], chi_model: ChiModel, sites: Sequence[Site]) -> str | None:
+    """The first reason why a site is beyond the model, or beyond the curves that it holds."""
+    return next(filter(None, (model.refusal(site) or chi_model.refusal(site) for site in sites)), None)
+
+
+def predict_chi(model: Model[Any], sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray]:
+    """k (K,) in 1/Å, and each site's χ (sites, K). The atoms are at rest, and S0² is 1."""
+    chi_model = ChiModel.of(model)
+    if not sites:
+        raise AlxasError(f"There is no {model.absorber} site to predict.")
+    for own in by_structure(sites):
+        if reason := fault_in(own[0].atoms, as_is=True) or chi_refusal(model, chi_model, own):
+            raise AlxasError(f"{own[0].name}: {reason}")
+    return chi_model.k, chi_model.of_sites(sites)
 
 
 def exafs_inputs(curves: Curves) -> ExafsInputs:

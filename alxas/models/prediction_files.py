@@ -39,7 +39,7 @@ def predict_batches(
         accepted = []
         for group in by_structure(batch):
             if reason := next(filter(None, map(model.refusal, group)), None):
-                on_refused(f"{_origin(group[0])}: {reason}")
+                on_refused(f"{origin_of(group[0])}: {reason}")
             else:
                 accepted += group
         if not accepted:
@@ -68,7 +68,7 @@ def _why_unknown(sites: list[Site], prediction: Prediction) -> str:
     rows = np.flatnonzero(~prediction.is_informative)
     atoms = ", ".join(str(sites[row].index) for row in rows[:_MOST_NAMED]) + ", …" * (len(rows) > _MOST_NAMED)
     worst = rows[prediction.uncertainty[rows].argmax()]
-    origin = _origin(sites[0])
+    origin = origin_of(sites[0])
     source = origin.rpartition(", frame ")[0] or "FILE"
     return (
         f"{origin}: the model knows nothing of atom{'s' * (len(rows) > 1)} {atoms}: σ is "
@@ -78,7 +78,7 @@ def _why_unknown(sites: list[Site], prediction: Prediction) -> str:
     )
 
 
-def _origin(site: Site) -> str:
+def origin_of(site: Site) -> str:
     return str(site.atoms.info.get("origin", site.name))
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 EV_PER_K2 = 3.80998
 """ħ² / 2m, in eV Å²."""
+K_STEP = 0.05
+"""1/Å, which Athena expects of χ(k)."""
 _SILL = 1.0  # 1/Å over which the window rises
 
 Values = TypeVar("Values", float, np.ndarray)

@@ -1,0 +1,109 @@
+"""A trajectory's average χ(k), in its folder and its report."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from alxas.campaign.context import Context, Outcome
+from alxas.dataset.labels import Label
+from alxas.files import write_text
+from alxas.fitting.curves import DISTANCES
+from alxas.loop.engine import Loop
+from alxas.models.chi_average import K_RANGE, MeanChi, SiteSample
+from alxas.models.exafs import ChiModel
+from alxas.models.scattering.model import typical_label
+from alxas.report.content import Curve, Figure, Section
+from alxas.spectra.exafs import fourier_matrix
+from alxas.spectra.write import format_xdi
+from alxas.structures.sites import Site
+
+_K_WEIGHT = 2
+_SAMPLING = 7  # the purpose of its random numbers
+
+
+class ChiAverage:
+    """Takes the phase shifts from a label of the trajectory itself, where there is one."""
+
+    def __init__(self, context: Context, loop: Loop, like: Site) -> None:
+        assert context.campaign.trajectory
+        self.context = context
+        self.wanted = context.campaign.trajectory.chi
+        self.sample = None
+        if self.wanted is False:
+            return
+        model = _model_for(like, loop.labels) or _model_for(like, context.known)
+        if self.wanted and (model is None or model.refusal(like)):
+            model = _model_for(like, context.label([like]))
+        if model:
+            self.sample = SiteSample(model, context.rng(_SAMPLING))
+
+    def add(self, frame: Sequence[Site]) -> None:
+        if self.sample:
+            self.sample.add(frame)
+
+    def add_to(self, outcome: Outcome) -> MeanChi | None:
+        """Writes `average.chi` and its section; or says why there is none."""
+        sample = self.sample
+        if sample is None or sample.refusal:
+            if self.wanted is not False:
+                outcome.report.answer += f" There is no χ(k): {self._why_none()}"
+            return None
+        mean = sample.mean(self.context.progress)
+        model = sample.model
+        columns = {"k": mean.k, "chi": mean.chi, "sampling_sigma": mean.sampling_sigma}
+        notes = ["The only disorder is that of the frames.", *model.notes()]
+        write_text(self.context.folder.path / "average.chi", format_xdi(model.absorber, model.edge, columns, notes))
+
+        error = mean.share(mean.sampling_sigma)
+        outcome.summary |= {"chi_sites": mean.sites, "chi_sampling_error": error}
+        outcome.report.answer += f" average.chi holds its χ(k), with S0² = 1 and a sampling error of {error:.1%}."
+        text = (
+            f"The mean over {mean.sites:,} of the {sample.seen:,} sites, drawn at random. The sampling error is that "
+            f"of k²χ from k = {K_RANGE[0]:g} to {K_RANGE[1]:g} Å⁻¹, by block averages. The only disorder is that of "
+            "the frames: classical dynamics lacks the zero-point motion, and so damps stiff bonds too little."
+        )
+        shown = {name: values[mean.in_range] for name, values in columns.items()}
+        curves = [Curve(column="chi", label="average", band="sampling_sigma")]
+        figures = chi_figures(outcome, "chi", shown, curves, "The average EXAFS, with twice its sampling error.")
+        outcome.report.sections.append(Section(title="The average EXAFS", text=[text, *model.notes()], figures=figures))
+        return mean
+
+    def _why_none(self) -> str:
+        if self.sample and self.sample.refusal:
+            return self.sample.refusal
+        if self.wanted:
+            return "FEFF left no phase shifts for it. Use the built-in FEFF, and a new folder."
+        return "no label has its phase shifts. Set trajectory.chi=true, which takes one FEFF run."
+
+
+def chi_figures(
+    outcome: Outcome, name: str, columns: Mapping[str, np.ndarray], curves: list[Curve], caption: str
+) -> list[Figure]:
+    """k²χ(k) and |χ(R)|, with their tables. `columns` holds k, and the curves' unweighted χ."""
+    k = columns["k"]
+    weighted = {column: values * k**_K_WEIGHT for column, values in columns.items()}
+    outcome.tables[f"{name}_k"] = pd.DataFrame(weighted | {"k": k})
+    transform = fourier_matrix(k, DISTANCES, _K_WEIGHT)
+    magnitudes = {curve.column: np.abs(transform @ columns[curve.column]) for curve in curves}
+    outcome.tables[f"{name}_R"] = pd.DataFrame({"R_A": DISTANCES} | magnitudes)
+    return [
+        Figure(table=f"{name}_k", x="k", x_label="k (Å⁻¹)", y_label="k²χ(k) (Å⁻²)", curves=curves, caption=caption),
+        Figure(
+            table=f"{name}_R",
+            x="R_A",
+            x_label="R (Å)",
+            y_label="|χ(R)| (Å⁻³)",
+            curves=[curve.model_copy(update={"band": None}) for curve in curves],
+            caption=f"Its Fourier transform over k = {k[0]:.1f} to {k[-1]:.1f} Å⁻¹, with no phase correction.",
+        ),
+    ]
+
+
+def _model_for(like: Site, labels: Sequence[Label]) -> ChiModel | None:
+    own = [label for label in labels if label.site.absorber == like.absorber]
+    if not own:
+        return None
+    label = typical_label(own)
+    curves = label.exafs_curves
+    return ChiModel(curves, label.theory) if curves else None
