@@ -7,6 +7,7 @@ start: shipped        # begin from the shipped labels where they apply; or `noth
 trajectory:
   structures: inputs/trajectory.extxyz.gz  # 2,000 frames of thiazole at 300 K, by GFN2-xTB; relative to this file
   candidates: 200     # sites drawn from the trajectory and scored in each round
+  # spectrum: scan.xdi  # a measured scan, to lay the average μ(E) and χ(k) over
 
 loop:
   threshold: 0.015    # for single frames; their errors partly cancel, so the average is better

@@ -76,7 +76,7 @@ class ChiModel:
 
     def of_sites(self, sites: Sequence[Site]) -> np.ndarray:
         """(sites, K), for sites that `refusal` has passed."""
-        curves = {}
+        curves: dict[Site, np.ndarray] = {}
         for own in by_structure(sites):
             for start in range(0, len(own), _MOST_COMPARED):
                 for equals in equivalent_groups(own[start : start + _MOST_COMPARED], PATH_RADIUS):
