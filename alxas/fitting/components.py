@@ -88,14 +88,12 @@ class Computed:
         return priors
 
     def _near_edge_priors(self, poorness: float, has_exafs: bool) -> Priors:
-        # Errors that mimic a change of structure leave no residual. They are taken to grow with those that do.
         resolution = np.hypot(0.6, 1.5e-4 * self.scan.position)  # a Si(111) monochromator's, or a soft X-ray line's
         priors = {
             f"{self.scan_name}.log_gaussian": Prior.of(np.log(resolution), 0.5),
             f"{self.scan_name}.lorentzian": Prior.of(0.2, 0.5 * resolution),
             f"{self.scan_name}.damping": Prior.of(1.0, 2.0),
             f"{self.name}.onset": Prior.of(0, 2.0 * poorness),
-            f"{self.name}.stretch": Prior.of(0, 0.02 * poorness),
             f"{self.name}.disorder": Prior.of(1, 0.3 if has_exafs else 0.6),
         }
         if has_exafs:
@@ -131,7 +129,6 @@ class Computed:
             lorentzian=estimate.value(f"{self.scan_name}.lorentzian"),
             onset=estimate.value(f"{self.name}.onset"),
             damping=abs(estimate.value(f"{self.scan_name}.damping")),
-            stretch=estimate.value(f"{self.name}.stretch"),
         )
 
     def near_edge(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
@@ -142,7 +139,7 @@ class Computed:
     def recorded(self, spectra: np.ndarray, batch: Estimate, energy: np.ndarray) -> np.ndarray:
         """(B, P): spectra (B, G) of the theory, through each estimate's instrument."""
         assert self.theory
-        own = (f"{self.name}.{name}" for name in ("e0", "onset", "stretch"))
+        own = (f"{self.name}.{name}" for name in ("e0", "onset"))
         shared = (f"{self.scan_name}.{name}" for name in ("log_gaussian", "lorentzian", "damping"))
         rows, which = distinct_rows(*(batch.parameters[name] for name in (*own, *shared)))
         curves = np.empty((batch.count, len(energy)))
@@ -150,6 +147,20 @@ class Computed:
             matrix = self.instrument(batch[row]).matrix(self.theory.grid, energy)
             curves[which == kind] = spectra[which == kind] @ matrix.T
         return curves
+
+    def model_sigma(self, estimate: Estimate, energy: np.ndarray) -> np.ndarray:
+        """(P,) how far the near edge may be from FEFF's."""
+        assert self.theory
+        return np.asarray(self.recorded(self.theory.sigma[None], estimate[None], energy)[0])
+
+    def mimicries(self, estimate: Estimate, energy: np.ndarray) -> np.ndarray:
+        """(n, P) changes of the near edge that a poor theory's errors are taken to mimic: that of a structure 1% larger."""
+        assert self.solved
+        moves, state = self.phase.moves, estimate.states[self.index]
+        amounts = np.vstack([np.zeros(moves.count), 0.01 * self.phase.dilation])
+        batch = estimate[None][np.zeros(len(amounts), int)].with_state(self.index, moves.displaced(state, amounts))
+        curves = self.near_edge(batch, energy)
+        return np.asarray(curves[1:] - curves[0])
 
     def fine_structure(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
         assert self.paths

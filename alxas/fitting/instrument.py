@@ -20,15 +20,13 @@ class Instrument:
     """A further shift of the edge alone. FEFF's Fermi level can be a few eV off against the peaks above it."""
     damping: float = 0.0
     """A Gaussian width that grows with energy, for losses that the theory lacks: its value 50 eV above the edge."""
-    stretch: float = 0.0
-    """The share by which the theory's energies above the edge are too low."""
 
     def matrix(self, grid: np.ndarray, energy: np.ndarray) -> np.ndarray:
         """(energies, grid), for an even `grid` that counts from the Fermi level. Beyond its ends μ is flat."""
         borders = (grid[1:] + grid[:-1]) / 2
         above = np.maximum(borders, 0)
         near_edge = np.exp(-np.square(above / _ONSET_REACH))
-        offsets = self.e0 + borders + self.stretch * above + self.onset * near_edge - energy[:, None]
+        offsets = self.e0 + borders + self.onset * near_edge - energy[:, None]
         resolution = np.hypot(self.gaussian, 1.2 * (grid[1] - grid[0]))
         gaussian = np.hypot(resolution, self.damping * above / 50)
         # The pseudo-Voigt of Thompson, Cox and Hastings, J. Appl. Cryst. 20, 79 (1987), integrated.

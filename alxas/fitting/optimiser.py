@@ -95,7 +95,7 @@ def located(posterior: Posterior, guess: Estimate) -> tuple[Posterior, Estimate]
         )
         trials = posterior.moved(estimate, np.zeros((len(shifts), posterior.directions)))
         trials.parameters[f"{component.name}.e0"] += shifts[:, None]
-        amounts = scales[:, None] * component.phase.dilation()
+        amounts = scales[:, None] * component.phase.dilation
         trials.states[component.index][:] = component.phase.moves.displaced(estimate.states[component.index], amounts)
         estimate = trials[int(posterior.cost(trials).argmin())]
     return posterior, estimate

@@ -1,6 +1,7 @@
 """One structure in a fit: how it may move, and what is believed of it before any scan is seen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from ase import Atoms
@@ -59,6 +60,7 @@ class Phase:
         gradient += (energies[ahead] - energies[behind]) / (2 * _PROBE)
         return gradient, curvature + vectors * np.abs(values) @ vectors.T
 
+    @cached_property
     def dilation(self) -> np.ndarray:
         """(M,) the amounts of the coordinates that come closest to scaling the structure by 1 + ε, per unit of ε."""
         bonds, count = self.restraints.springs, self.moves.count

@@ -161,7 +161,10 @@ class Posterior:
         targets = []
         for target in self.targets:
             sample = target.sample.centred_on(estimate)
-            noises = [replace(noise, parts=one.parts(sample, estimate)) for one, noise in target.with_noises()]
+            poorness = target.poorness or 0.0
+            noises = [
+                replace(noise, parts=one.parts(sample, estimate, poorness)) for one, noise in target.with_noises()
+            ]
             targets.append(Target(sample, target.ranges, noises))
         return replace(self, targets=targets)
 

@@ -20,7 +20,8 @@ USUAL_PATH_ERROR = 0.1
 USUAL_NEAR_EDGE_ERROR = 0.033
 """Of μ, with a unit edge step."""
 _SELF_ENERGY_ERROR = 0.5  # eV, at the usual path error
-_PEAK_WIDTH = 2.0  # eV, over which the near-edge theory's errors persist
+_PEAK_WIDTH = 2.0  # eV, at the edge
+_NEAR = 40.0  # eV above the edge, where peaks are twice as wide and half as high
 
 
 class Range(Protocol):
@@ -32,8 +33,8 @@ class Range(Protocol):
     def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
         """(B, P) to lay over the points, but for the background."""
 
-    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
-        """The smooth parts of the difference between the points and the curve."""
+    def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
+        """The smooth parts of the difference between the points and the curve. `poorness` is the near-edge theory's."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Exafs:
     def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
         return 1 + sample.mixed(batch, lambda component: component.fine_structure(batch, self.points.energy))
 
-    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
+    def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
         k = self.k
         falling = K_SPLIT / k
         any_parabola = (1 + np.outer(k, k) ** 2 / k[-1] ** 4) ** 2  # in the energy
@@ -101,6 +102,7 @@ class Exafs:
 @dataclass(frozen=True)
 class Xanes:
     points: Points
+    position: float  # eV, of the edge
     name: str
     is_short: bool = False
     """Below an EXAFS range there are so few peaks that the shifts and widths can hide how far the theory is off."""
@@ -111,20 +113,37 @@ class Xanes:
         return max(float(self.points.mu[np.argmax(self.points.mu > 1) :].std()), 1e-3)
 
     def priors(self) -> Priors:
-        return {f"{self.name}.log_step": Prior.of(0, 0.25)}
+        return {f"{self.name}.log_step": Prior.of(0, self._looseness)}
 
     def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
         spectra = sample.mixed(batch, lambda component: component.near_edge(batch, self.points.energy))
         return np.asarray(np.exp(batch.parameters[f"{self.name}.log_step"]) * spectra)
 
-    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
+    def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
         energy = self.points.energy
         weight = 10 if self.is_short else 0.02
-        parts = {BACKGROUND: _line(energy), THEORY: Part(_near_edge_errors(self.points), USUAL_NEAR_EDGE_ERROR, weight)}
-        sigmas = [one.recorded(one.theory.sigma[None], estimate[None], energy) for one in sample.computed if one.theory]
-        if sigmas:
-            parts["model"] = Part(scaled(rough(energy, _PEAK_WIDTH), 0.5 * np.vstack(sigmas).mean(axis=0)))
+        parts = {
+            BACKGROUND: _line(energy, self._looseness),
+            THEORY: Part(_near_edge_errors(self.points, self.position), 2 * USUAL_NEAR_EDGE_ERROR, weight),
+        }
+        shares = zip(sample.components, self._shares(sample, estimate), strict=True)
+        if computed := [(one, share) for one, share in shares if isinstance(one, Computed) and share]:
+            sigma = sum(share * one.model_sigma(estimate, energy) for one, share in computed)
+            parts["model"] = Part(scaled(rough(energy, _PEAK_WIDTH), 0.5 * np.asarray(sigma)))
+        if computed and not self.is_short:
+            # Errors that mimic a change of structure leave no residual. They are taken to grow with those that do.
+            mimicries = np.vstack([share * one.mimicries(estimate, energy) for one, share in computed])
+            parts["mimicry"] = Part(poorness**2 * mimicries.T @ mimicries)
         return parts
+
+    @property
+    def _looseness(self) -> float:
+        """How far off the first estimates of the step and the background may be. A long scan fixes them better."""
+        return 0.1 if self.is_short or self.points.energy[-1] > self.position + 100 else 0.25
+
+    def _shares(self, sample: Sample, estimate: Estimate) -> np.ndarray:
+        """How much of each component's spectrum is in the curve."""
+        return np.asarray(sample.fractions(estimate[None])[0])
 
 
 @dataclass(frozen=True)
@@ -138,6 +157,9 @@ class KnownState(Xanes):
         spectra = self.computed + component.thermal_part(batch)
         recorded = component.recorded(spectra, batch, self.points.energy)
         return np.asarray(np.exp(batch.parameters[f"{self.name}.log_step"]) * recorded)
+
+    def _shares(self, sample: Sample, estimate: Estimate) -> np.ndarray:
+        return np.zeros(1)
 
 
 @dataclass(frozen=True)
@@ -155,22 +177,30 @@ class Difference(Xanes):
         change = super().curves(sample, batch) - replace(self.known, points=self.points).curves(sample, batch)
         return np.asarray(batch.parameters.get(f"{self.name}.changed", self.fraction) * change)
 
-    def parts(self, sample: Sample, estimate: Estimate) -> dict[str, Part]:
+    def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
         energy = self.points.energy
         known = np.interp(energy, self.known.points.energy, self.known.points.mu)
         # The two steps may have been judged differently, which leaves some of the known state in the difference.
-        background = Part(_line(energy).shape + 0.3**2 * np.outer(known, known))
-        theory = Part(_near_edge_errors(replace(self.points, mu=known)), 0.01, 0.02)
-        return super().parts(sample, estimate) | {BACKGROUND: background, THEORY: theory}
+        background = Part(_line(energy, 0.3).shape + 0.3**2 * np.outer(known, known))
+        theory = Part(_near_edge_errors(replace(self.points, mu=known), self.position), 0.01, 0.02)
+        return super().parts(sample, estimate, poorness) | {BACKGROUND: background, THEORY: theory}
+
+    def _shares(self, sample: Sample, estimate: Estimate) -> np.ndarray:
+        return np.atleast_1d(estimate.parameters.get(f"{self.name}.changed", self.fraction or 1.0))
 
 
-def _line(energy: np.ndarray) -> Part:
+def _line(energy: np.ndarray, size: float) -> Part:
     across = (energy - energy.mean()) / np.ptp(energy)
-    return Part(0.3**2 * (1 + np.outer(across, across)))
+    return Part(size**2 * (1 + np.outer(across, across)))
 
 
-def _near_edge_errors(points: Points) -> np.ndarray:
-    """The theory errs most where the spectrum is high or steep."""
+def _near_edge_errors(points: Points, position: float) -> np.ndarray:
+    """The theory errs most where the spectrum is high or steep. Its errors fade above the edge, as the fine structure
+    does, and they persist over the width of a peak, which grows."""
     weights = smooth(points.energy, 0.5)
     mu = weights @ points.mu / weights.sum(axis=1)
-    return scaled(rough(points.energy, _PEAK_WIDTH), 0.4 + 0.5 * np.abs(mu) + np.abs(np.gradient(mu, points.energy)))
+    above = points.energy - position
+    widening = 1 + np.maximum(above, 0) / _NEAR
+    size = (0.4 + 0.5 * np.abs(mu) + np.abs(np.gradient(mu, points.energy))) / widening
+    peaks = np.minimum(above, 0) + _NEAR * np.log(widening)  # an energy on which all peaks are equally wide
+    return scaled(rough(peaks, _PEAK_WIDTH) + rough(peaks, 5 * _PEAK_WIDTH), size)

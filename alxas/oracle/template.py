@@ -41,7 +41,16 @@ class Template:
 
     @classmethod
     def suited_to(cls, site: Site, edge: str | None = None) -> "Template":
-        """`crystal` in a solid or a liquid; `complex` for an absorber beyond argon or in a crowd; else `molecule`."""
+        """`crystal` in a solid or a liquid; `complex` for an absorber beyond argon or in a crowd; else `molecule`.
+
+        At the L2 and L3 edges the core hole is left out. It would pull the empty d states below the Fermi level, and
+        with them the white line that every scan shows.
+        """
+        template = cls._by_surroundings(site, edge)
+        return template.with_card("COREHOLE", ["NONE"]) if template.edge in ("L2", "L3") else template
+
+    @classmethod
+    def _by_surroundings(cls, site: Site, edge: str | None) -> "Template":
         if is_condensed(site):
             return cls.load("crystal", edge)
         molecule = cls.load("molecule", edge)

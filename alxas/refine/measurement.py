@@ -90,14 +90,14 @@ class Observation:
                 return exafs
             raise AlxasError(f"{self.measurement.source}: {error}") from None
         if known_points is None or known_state is None:
-            return [Xanes(points, name, is_short=bool(exafs)), *exafs]
-        known = KnownState(known_points, name, computed=known_state)
+            return [Xanes(points, self.scan.position, name, is_short=bool(exafs)), *exafs]
+        known = KnownState(known_points, self.scan.position, name, computed=known_state)
         if not self.measurement.is_difference:
             mu, noise = (
                 np.interp(points.energy, known_points.energy, one) for one in (known_points.mu, known_points.noise)
             )
             points = Points(points.energy, points.mu - mu, np.hypot(points.noise, noise))
-        return [known, Difference(points, name, known=known, fraction=self.measurement.fraction)]
+        return [known, Difference(points, self.scan.position, name, known=known, fraction=self.measurement.fraction)]
 
     def _near_edge_window(self, reach: float) -> tuple[float, float]:
         position = self.scan.position
