@@ -156,7 +156,7 @@ def _method(edge: EdgeResult, is_computed: bool) -> str:
         ranges.append(f"the near edge from {near_edge.energy[0]:.0f} to {near_edge.energy[-1]:.0f} eV{how}")
     if exafs:
         how = " by curved-wave paths of up to four legs and 6 Å" * is_computed
-        ranges.append(f"the EXAFS from k = {exafs.k[0]:.1f} to {exafs.k[-1]:.1f} Å⁻¹{how}")
+        ranges.append(f"the fine structure from k = {exafs.k[0]:.1f} to {exafs.k[-1]:.1f} Å⁻¹{how}")
     text = f"The {observation.absorber} {observation.scan.edge}-edge scan was fitted with alxas {version('alxas')}: "
     text += f"{' and '.join(ranges)}. "
     if is_computed:
@@ -182,7 +182,7 @@ def _edge_summary(result: Refinement, number: int) -> dict[str, Any]:
         "edge": edge.observation.scan.edge,
         "temperature_K": edge.observation.temperature,
         "taken": edge.measurement.spectrum.taken,
-        "ranges": ["xanes"] * bool(edge.near_edge) + ["exafs"] * bool(edge.exafs),
+        "ranges": ["xanes"] * bool(edge.near_edge) + ["exafs"] * edge.observation.is_long,
         "window_eV": energy[[0, -1]].tolist(),
         "r_before": edge.r_before,
         "r_after": edge.r_after,

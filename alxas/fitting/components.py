@@ -153,14 +153,12 @@ class Computed:
         assert self.theory
         return np.asarray(self.recorded(self.theory.sigma[None], estimate[None], energy)[0])
 
-    def mimicries(self, estimate: Estimate, energy: np.ndarray) -> np.ndarray:
-        """(n, P) changes of the near edge that a poor theory's errors are taken to mimic: that of a structure 1% larger."""
-        assert self.solved
-        moves, state = self.phase.moves, estimate.states[self.index]
-        amounts = np.vstack([np.zeros(moves.count), 0.01 * self.phase.dilation])
-        batch = estimate[None][np.zeros(len(amounts), int)].with_state(self.index, moves.displaced(state, amounts))
-        curves = self.near_edge(batch, energy)
-        return np.asarray(curves[1:] - curves[0])
+    def mimicry(self, estimate: Estimate, energy: np.ndarray) -> np.ndarray:
+        """(P,) what a structure 1% larger changes near the edge. An error of the theory's energies does the same."""
+        amounts = np.outer([0, 0.01], self.phase.dilation)
+        states = self.phase.moves.displaced(estimate.states[self.index], amounts)
+        here, larger = self.near_edge(estimate[None][np.zeros(2, int)].with_state(self.index, states), energy)
+        return np.asarray(larger - here)
 
     def fine_structure(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
         assert self.paths

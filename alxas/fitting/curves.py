@@ -17,7 +17,6 @@ K_WEIGHT = 3
 """The power of k by which χ is weighted to be shown and scored. It is the nearest to the weights of the fit itself."""
 DISTANCES = np.arange(0, 7.01, 0.025)
 """Å, on which χ(R) is given."""
-_SCORED = (DISTANCES >= 1.0) & (DISTANCES <= 5.0)  # above the background, and below the paths that are left out
 
 
 @dataclass(frozen=True)
@@ -107,11 +106,17 @@ class ExafsCurves(Curves):
         highest = np.abs(self.transform(self.chi(self.measured))).max()
         noise = np.linalg.norm(self.transform(np.diag(self.noise)), axis=0)
         allowed = np.sqrt((near_peaks * nearby) ** 2 + (anywhere * highest) ** 2 + (3 * noise) ** 2)
-        excess = (np.abs(self.transform(self.residual)) / allowed)[_SCORED]
-        return float(DISTANCES[_SCORED][excess.argmax()]), float(excess.max())
+        excess = (np.abs(self.transform(self.residual)) / allowed)[self._scored]
+        return float(DISTANCES[self._scored][excess.argmax()]), float(excess.max())
+
+    @property
+    def _scored(self) -> np.ndarray:
+        """(R,) above the background, and a peak's width below the paths that are left out."""
+        width = np.pi / (self.k[self.informative - 1] - self.k[0])
+        return (DISTANCES >= 1.0) & (min(5.0, 5.4 - width) >= DISTANCES)
 
     def _power(self, chi: np.ndarray) -> float:
-        return float(np.square(np.abs(self.transform(chi))[..., _SCORED]).sum())
+        return float(np.square(np.abs(self.transform(chi))[..., self._scored]).sum())
 
 
 def curves_of(fit: Fit, target: int) -> tuple[NearEdgeCurves | None, ExafsCurves | None]:

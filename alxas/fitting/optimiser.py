@@ -1,7 +1,7 @@
 """The fit: from a posterior and a first guess to its peak. A pure function, with no FEFF, files or randomness."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -88,16 +88,14 @@ def located(posterior: Posterior, guess: Estimate) -> tuple[Posterior, Estimate]
     of overall sizes. The posterior comes back centred on the first guess."""
     first = settled(posterior, guess)
     posterior, estimate = first.posterior, first.estimate
+    judge = replace(posterior, targets=[target.exafs_alone() for target in posterior.targets])
     for component in (one for target in posterior.targets for one in target.sample.computed):
-        shifts, scales = (
-            grid.ravel()
-            for grid in np.meshgrid(_SHIFTS, _SCALES if component.paths and not component.solved else [0.0])
-        )
+        shifts, scales = (grid.ravel() for grid in np.meshgrid(_SHIFTS, _SCALES if component.paths else [0.0]))
         trials = posterior.moved(estimate, np.zeros((len(shifts), posterior.directions)))
         trials.parameters[f"{component.name}.e0"] += shifts[:, None]
         amounts = scales[:, None] * component.phase.dilation
         trials.states[component.index][:] = component.phase.moves.displaced(estimate.states[component.index], amounts)
-        estimate = trials[int(posterior.cost(trials).argmin())]
+        estimate = trials[int(judge.cost(trials).argmin())]
     return posterior, estimate
 
 

@@ -47,6 +47,11 @@ class Target:
         contrast = next(one for one in self.ranges if isinstance(one, Xanes)).contrast
         return 1.0 if self.has_exafs else min(error / (0.1 * contrast), 1.0)
 
+    def exafs_alone(self) -> "Target":
+        """Without its near edge, if it has a range for paths."""
+        kept = [(one, noise) for one, noise in self.with_noises() if isinstance(one, Exafs)]
+        return replace(self, ranges=[one for one, _ in kept], noises=[noise for _, noise in kept]) if kept else self
+
     def with_noises(self) -> Iterator[tuple[Range, Noise]]:
         return zip(self.ranges, self.noises or self.with_sizes_of(None).noises, strict=True)
 

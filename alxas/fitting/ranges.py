@@ -11,7 +11,7 @@ from alxas.fitting.parameters import Estimate, Prior, Priors
 from alxas.fitting.sample import Sample
 from alxas.fitting.scan import K_SPLIT, Points
 from alxas.physics.exafs import PATH_RADIUS
-from alxas.spectra.exafs import EV_PER_K2, wave_number
+from alxas.spectra.exafs import EV_PER_K2, energy_at, wave_number
 
 BACKGROUND, THEORY, DRIFT = "background", "theory", "drift"
 """The parts of a range's noise that others ask for by name."""
@@ -20,6 +20,7 @@ USUAL_PATH_ERROR = 0.1
 USUAL_NEAR_EDGE_ERROR = 0.033
 """Of μ, with a unit edge step."""
 _SELF_ENERGY_ERROR = 0.5  # eV, at the usual path error
+_ENERGY_SCALE_ERROR = 1e-3  # of a monochromator whose energies were shifted to an edge, and not its angles
 _PEAK_WIDTH = 2.0  # eV, at the edge
 _NEAR = 40.0  # eV above the edge, where peaks are twice as wide and half as high
 
@@ -88,7 +89,9 @@ class Exafs:
         # An error in the self-energy is one in E0 that changes along the scan.
         lengths = component.paths.lengths(estimate.states[component.index])
         by_energy = (lengths @ waves).real / (EV_PER_K2 * k)
-        return np.asarray(errors + scaled(rough(k, 5.0), _SELF_ENERGY_ERROR / USUAL_PATH_ERROR * by_energy))
+        errors += scaled(rough(k, 5.0), _SELF_ENERGY_ERROR / USUAL_PATH_ERROR * by_energy)
+        by_calibration = _ENERGY_SCALE_ERROR / USUAL_PATH_ERROR * by_energy * energy_at(k)
+        return np.asarray(errors + np.outer(by_calibration, by_calibration))
 
     def _paths_near(self, length: float, variance: float) -> np.ndarray:
         """(P, P) for waves that are not summed, of about this half length in Å and σ² in Å²; 1 at k = 5/Å."""
@@ -132,7 +135,7 @@ class Xanes:
             parts["model"] = Part(scaled(rough(energy, _PEAK_WIDTH), 0.5 * np.asarray(sigma)))
         if computed and not self.is_short:
             # Errors that mimic a change of structure leave no residual. They are taken to grow with those that do.
-            mimicries = np.vstack([share * one.mimicries(estimate, energy) for one, share in computed])
+            mimicries = np.vstack([share * one.mimicry(estimate, energy) for one, share in computed])
             parts["mimicry"] = Part(poorness**2 * mimicries.T @ mimicries)
         return parts
 

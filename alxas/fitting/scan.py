@@ -16,9 +16,14 @@ from alxas.spectra.normalise import normalised
 Use = Literal["both", "exafs", "xanes"]
 
 K_SPLIT = 3.0
-"""1/Å. Above it the photoelectron is damped enough for a few paths to do; below, only full multiple scattering will."""
+"""1/Å. Below it only full multiple scattering will do. Above it a few paths suffice, and they are the better theory:
+full multiple scattering stops at l = 3, which puts distances off by up to 0.1 Å between heavy atoms."""
+K_FEWEST_FOR_PATHS = 1.8
+"""1/Å. Over less, less than a period of the nearest shell is seen, and full multiple scattering carries on."""
+K_XANES = 6.0
+"""1/Å, or 137 eV. A XANES scan ends about there."""
 K_SHORTEST = 7.0
-"""1/Å. A scan that ends sooner has no EXAFS: the near-edge theory reaches that far."""
+"""1/Å. A scan that ends sooner has no EXAFS to speak of."""
 K_LONGEST = 18.0
 BELOW_EDGE = 8.0  # eV that the near-edge range starts below the edge
 _K_STEP = 0.05  # 1/Å, the width of a bin
@@ -59,15 +64,16 @@ class Scan:
         return float(wave_number(self.end - self.position))
 
     def exafs(self, window: tuple[float, float] | None = None) -> Points | None:
-        """Averaged in even bins of k; None where the scan, or its part in the window, is too short."""
+        """The points for the paths, averaged in even bins of k; None where too few lie in the window."""
         first, last = sorted(window or (0, np.inf))
         first = max(first, self.position + energy_at(K_SPLIT))
         last = min(last, self.end)
         inside = (self.spectrum.energy >= first) & (self.spectrum.energy <= last)
         k = wave_number(self.spectrum.energy[inside] - self.position)
-        if len(k) < 2 * _FEWEST_POINTS or np.ptp(k) < K_SHORTEST - K_SPLIT:
+        filled, bins = np.unique(np.floor(k / _K_STEP), return_inverse=True)
+        if len(filled) < _FEWEST_POINTS or np.ptp(k) < K_FEWEST_FOR_PATHS:
             return None
-        energy, mu = self._binned(inside, np.unique(np.floor(k / _K_STEP), return_inverse=True)[1])
+        energy, mu = self._binned(inside, bins)
         return Points(energy, mu, white_noise(wave_number(energy - self.position), mu))
 
     def near_edge(self, first: float, last: float) -> Points:

@@ -61,6 +61,7 @@ class Vibrations:
             f"{self.name}.lattice_stiffness": Prior.of(0, 0.7),
             f"{self.name}.stiffness": Prior.of(np.zeros(self.count), np.where(self._bonded, 0.7, 0.35)),
             f"{self.name}.anharmonicity": Prior.of(1, 0.35),
+            f"{self.name}.across": Prior.of(1, 0.35),
         }
 
     def kinds_of(self, numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -83,7 +84,7 @@ class Vibrations:
         across = self._variance(np.minimum(stiffness, lattice), self.temperature)
         anharmonicity = _ANHARMONICITY * batch[f"{self.name}.anharmonicity"] * self._bonded / self._lengths
         third = third_cumulant(along, self._variance(stiffness, 0.0), torch.from_numpy(anharmonicity))
-        return Cumulants(along.numpy(), across.numpy(), third.numpy())
+        return Cumulants(along.numpy(), across.numpy() * batch[f"{self.name}.across"], third.numpy())
 
     def _variance(self, stiffness: np.ndarray, temperature: float) -> torch.Tensor:
         return einstein_variance(torch.from_numpy(stiffness), torch.from_numpy(self._masses), temperature)

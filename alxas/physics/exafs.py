@@ -13,7 +13,7 @@ from alxas.physics.paths import MOST_LEGS, distinct_paths, find_paths, legs_of
 
 PATH_RADIUS = 6.0
 """Å, the longest half length. Twice that is about the photoelectron's mean free path at its longest."""
-MOST_PATHS = 600
+MOST_PATHS = 1000
 _NEGLECTED = 0.01  # the most that the paths left out may add up to, with random phases, as a share of all
 _PATHS_DRAWN = 200  # the noise of so many is well below the differences between a warm crystal's sites
 _PATHS_SUMMED = 256  # at once

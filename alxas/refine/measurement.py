@@ -9,7 +9,7 @@ from ase import Atoms
 
 from alxas.errors import AlxasError
 from alxas.fitting.ranges import Difference, Exafs, KnownState, Range, Xanes
-from alxas.fitting.scan import BELOW_EDGE, K_SHORTEST, K_SPLIT, Points, Scan, Use
+from alxas.fitting.scan import BELOW_EDGE, K_SHORTEST, K_SPLIT, K_XANES, Points, Scan, Use
 from alxas.spectra.exafs import energy_at
 from alxas.spectra.measured import Spectrum
 from alxas.spectra.normalise import edge_step
@@ -46,6 +46,8 @@ class Observation:
     reference: Scan | None
     use: Use
     temperature: float  # K
+    by_paths: bool = True
+    """False leaves all that is fitted to full multiple scattering."""
 
     @classmethod
     def of(
@@ -68,13 +70,27 @@ class Observation:
 
     @cached_property
     def exafs(self) -> Exafs | None:
-        points = None if self.use == "xanes" or self.reference else self.scan.exafs(self.measurement.window)
+        """The range that is fitted by paths."""
+        first, last = sorted(self.measurement.window or (0, np.inf))
+        if self.use == "xanes":
+            last = min(last, self.scan.position + energy_at(K_XANES))
+        points = self.scan.exafs((first, last)) if self.by_paths and not self.reference else None
         return Exafs(points, self.scan.position) if points else None
+
+    @property
+    def is_long(self) -> bool:
+        """Whether what is fitted runs on into the EXAFS proper."""
+        return self.exafs is not None and bool(self.exafs.k[-1] > K_SHORTEST)
 
     @property
     def fits_near_edge(self) -> bool:
         first, last = self._near_edge_window(np.inf)
-        return self.exafs is None or (self.use == "both" and last - first > _FEWEST_EV_BESIDE_EXAFS)
+        return self.exafs is None or (self.use != "exafs" and last - first > _FEWEST_EV_BESIDE_EXAFS)
+
+    def paths_alone(self) -> "Observation":
+        """With the same range for paths, and no near edge."""
+        assert self.exafs
+        return replace(self, use="exafs", scan=replace(self.scan, end=self.exafs.points.energy[-1] + 1))
 
     def ranges(self, name: str, reach: float, known_state: np.ndarray | None = None) -> list[Range]:
         """`reach` is how many eV the theory's near edge runs. `known_state` is its spectrum of the reference."""
@@ -108,9 +124,9 @@ class Observation:
     def _check(self) -> None:
         if self.use == "exafs" and self.reference:
             raise AlxasError("a difference is fitted near the edge only. Leave out --use exafs.")
-        if self.use == "exafs" and self.exafs is None:
+        if self.use == "exafs" and not self.is_long:
             raise AlxasError(
-                f"it has no EXAFS, which takes {K_SHORTEST - K_SPLIT:g}/Å above k = {K_SPLIT:g}/Å; its usable range "
+                f"it has no EXAFS, which has to reach k = {K_SHORTEST:g}/Å; its usable range "
                 f"ends at k = {self.scan.k_max:.1f}/Å. Leave out --use exafs, and any --window."
             )
         first, last = self._near_edge_window(np.inf)

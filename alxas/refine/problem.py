@@ -25,6 +25,7 @@ from alxas.structures.sites import sites_of
 MOST_CHECKS = 2
 _BEFORE_THEORY_ENDS = 14.0  # eV, which leaves room for E0 and the broadening
 _STANDARDS_REACH = 100.0  # eV
+_MISSED_OF_ITS_OWN = 0.03  # of the fine structure; of a measured scan it misses a tenth or more
 _DECISIVE = 5.0  # in the logarithm of the evidence: odds of 150 to 1
 
 
@@ -71,7 +72,7 @@ class Problem:
             return None
         for bench in self.benches:
             bench.survey()
-        with_exafs = [replace(one, use="exafs") for one in self.observations if one.exafs]
+        with_exafs = [one.paths_alone() for one in self.observations if one.exafs]
         if all(one.absorber in bench.exafs_inputs for one in with_exafs for bench in self.benches):
             self.last = Problem(self.members, with_exafs).fit()
         return self.last
@@ -132,11 +133,28 @@ class Problem:
         error = target.near_edge_error
         return error is not None and any(bench.is_unsure(site, error) for site in bench.sites(state))
 
+    def try_without_paths(self) -> None:
+        """A short spectrum that FEFF itself computed has full multiple scattering's own errors, and the paths would
+        take them for structure. It shows by fitting far better than any measured scan."""
+        if (
+            not self.benches
+            or any(one.is_long for one in self.observations)
+            or not any(one.exafs for one in self.observations)
+        ):
+            return
+        alone = Problem(self.members, [replace(one, by_paths=False) for one in self.observations])
+        if not alone.can_predict:
+            return
+        fitted = alone.fit()
+        near_edges = [curves_of(fitted, number)[0] for number in range(len(self.observations))]
+        if all(curves and curves.missed < _MISSED_OF_ITS_OWN for curves in near_edges):
+            self.observations, self.last, self._is_located = alone.observations, fitted, True
+
     def try_small_particles(self) -> Fit:
         """Lets a lone crystal lack neighbours as small spheres do, if the scan is decisively likelier so."""
         assert self.last
         bulk = self.last
-        if len(self.members) == 1 and self.benches[0].phase.geometry.atoms.pbc.all() and self.observations[0].exafs:
+        if len(self.members) == 1 and self.benches[0].phase.geometry.atoms.pbc.all() and self.observations[0].is_long:
             self.finite = frozenset({0})
             if self.fit().log_evidence < bulk.log_evidence + _DECISIVE:
                 self.finite, self.last = frozenset(), bulk
@@ -202,7 +220,7 @@ class Problem:
             if one.exafs and any(one.absorber not in bench.exafs_inputs for bench in self.benches):
                 if one.use == "exafs":
                     raise AlxasError("This FEFF leaves no phase.bin and xsect.dat, which EXAFS needs. Use --use xanes.")
-                self.observations[number] = replace(one, use="xanes")
+                self.observations[number] = replace(one, by_paths=False)
 
 
 def compute_together(problems: Sequence[Problem]) -> None:

@@ -130,6 +130,7 @@ class Refiner:
         if problem.last is None and not all(bench.notes.computed for bench in problem.benches):
             problem.survey()
         problem.begin()
+        problem.try_without_paths()
         for index, bench in enumerate(problem.benches):
             proposer = ChainProposer(problem, index, self.sampling)
             if problem.uses_models and (explore or not bench.can_predict(*bench.sites(problem.states[index]))):
@@ -182,6 +183,7 @@ class Refiner:
             bench.notes.result = {
                 "loop": self._loop_settings(bench).model_dump(),
                 "estimate": problem.last.estimate.to_json(),
+                "by_paths": all(one.by_paths for one in problem.observations),
                 "finite": sorted(problem.finite),
                 "samples": [states.tolist() for states in samples],
             }
@@ -199,6 +201,7 @@ class Refiner:
         problem.resume()
         try:
             problem.finite = frozenset(saved["finite"])
+            problem.observations = [replace(one, by_paths=bool(saved["by_paths"])) for one in problem.observations]
             estimate = Estimate.from_json(saved["estimate"])
             samples = [np.array(states, float) for states in saved["samples"]]
         except (KeyError, TypeError, ValueError):
