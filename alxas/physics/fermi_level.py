@@ -124,7 +124,7 @@ def _returning_to_model_atoms(
     """(B, P, L, E) like t: from one cluster about the absorber, or from one about each `wanted` (B, P) model atom."""
     potentials = wells.potentials
     positions = potentials.positions
-    centres = choices("sampled", potentials.nearest_of_each_kind)
+    centres = choices("sampled", potentials.nearest_of_each_kind) if radii.one_scf_cluster else potentials.centres
     t = t.permute(0, 3, 1, 2)
 
     def in_cluster_about(kind: int, atoms: Tensor) -> Tensor:

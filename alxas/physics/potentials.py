@@ -42,6 +42,7 @@ class Potentials:
     kinds: Tensor  # (B, N) each atom's potential
     positions: Tensor  # (B, N, 3) with the hydrogens moved out
     atom_numbers: Tensor  # (B, N), 0 for padding
+    centres: Tensor  # (B, P) the model atoms
     numbers: Tensor  # (B, P) of the model atoms; the absorber stands in for an absent element
     counts: Tensor  # (B, P) each potential's weight in FEFF's sums over atoms; 0 for an absent element
     neighbours: Neighbours
@@ -67,7 +68,7 @@ class Potentials:
 
     @property
     def nearest_of_each_kind(self) -> Tensor:
-        """(B, P) the atoms whose electrons FEFF counts: the nearest to the absorber, once the hydrogens have moved."""
+        """(B, P) the nearest atoms once the hydrogens have moved. In a single cluster, FEFF counts their electrons."""
         distances = torch.linalg.vector_norm(self.positions - self.positions[:, :1], dim=-1, keepdim=True)
         belongs = _belongs(self.kinds, self.atom_numbers, self.numbers.shape[1])
         return distances.masked_fill(belongs == 0, torch.inf).argmin(dim=1)
@@ -99,7 +100,7 @@ def potentials_of(batch: Batch, elements: Tensor, choices: Choices | None = None
     muffin_tin = feff_rules.muffin_tin_radii(norman, neighbours.of(norman), neighbours.distances)
     well, last_point = feff_rules.well_radii(muffin_tin, choices)
     return Potentials(
-        kinds, positions, batch.numbers, numbers, counts, neighbours, norman, muffin_tin, well, last_point
+        kinds, positions, batch.numbers, centres, numbers, counts, neighbours, norman, muffin_tin, well, last_point
     )
 
 
