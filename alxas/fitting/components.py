@@ -183,6 +183,14 @@ class Computed:
         offset = _E0_OFFSET * np.sinh(batch.parameters.get(f"{self.name}.e0_offset", 0.0))
         return np.asarray(batch.parameters[f"{self.name}.e0"] + offset)
 
+    def with_near_edge_shifted(self, estimate: Estimate, shifts: np.ndarray) -> Estimate:
+        """A batch in which the near edge has moved by each of the `shifts` in eV, and the EXAFS has not."""
+        batch = estimate[None][np.zeros(len(shifts), int)]
+        held = self.exafs_e0(batch)
+        e0 = batch.parameters[f"{self.name}.e0"] + shifts[:, None]
+        moved = {f"{self.name}.e0": e0, f"{self.name}.e0_offset": np.arcsinh((held - e0) / _E0_OFFSET)}
+        return Estimate(batch.states, batch.parameters | moved)
+
     def present(self, batch: Estimate, distances: np.ndarray) -> np.ndarray:
         """(B, n) the share of the bulk's neighbours at these distances (n,) that an atom of a sphere has, on average.
 

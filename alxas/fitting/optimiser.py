@@ -96,6 +96,9 @@ def located(posterior: Posterior, guess: Estimate) -> tuple[Posterior, Estimate]
         amounts = scales[:, None] * component.phase.dilation
         trials.states[component.index][:] = component.phase.moves.displaced(estimate.states[component.index], amounts)
         estimate = trials[int(judge.cost(trials).argmin())]
+        if component.paths and component.solved:
+            trials = component.with_near_edge_shifted(estimate, _SHIFTS)
+            estimate = trials[int(posterior.cost(trials).argmin())]
     return posterior, estimate
 
 

@@ -108,7 +108,8 @@ class Xanes:
     position: float  # eV, of the edge
     name: str
     is_short: bool = False
-    """Below an EXAFS range there are so few peaks that the shifts and widths can hide how far the theory is off."""
+    """Below a range for paths there are so few peaks that the geometry, shifts and widths can hide how far the theory
+    is off. Its error is then taken as four times what usually shows, and not estimated."""
 
     @property
     def contrast(self) -> float:
@@ -124,10 +125,11 @@ class Xanes:
 
     def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
         energy = self.points.energy
-        weight = 10 if self.is_short else 0.02
+        errors = _near_edge_errors(self.points, self.position)
+        is_known = self.is_short and bool(sample.computed)
         parts = {
             BACKGROUND: _line(energy, self._looseness),
-            THEORY: Part(_near_edge_errors(self.points, self.position), 2 * USUAL_NEAR_EDGE_ERROR, weight),
+            THEORY: Part(errors, 4 * USUAL_NEAR_EDGE_ERROR) if is_known else Part(errors, 2 * USUAL_NEAR_EDGE_ERROR, 0.02),
         }
         shares = zip(sample.components, self._shares(sample, estimate), strict=True)
         if computed := [(one, share) for one, share in shares if isinstance(one, Computed) and share]:
