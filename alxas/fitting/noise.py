@@ -55,6 +55,8 @@ class Part:
     expected: float = 1.0
     weight: float = np.inf
     """How many independent observations `expected` is worth. With infinity, the size is known."""
+    most: float = np.inf
+    """Beyond this size the part would let the fit stop trying."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ def _next_size(part: Part, size: float, weights: np.ndarray, inverse: np.ndarray
         return part.expected
     observations = size**2 * float(np.vdot(inverse, part.shape))
     squares = size**4 * float(weights @ part.shape @ weights)
-    return float(np.sqrt((max(squares, 0) + part.weight * part.expected**2) / (max(observations, 0) + part.weight)))
+    variance = (max(squares, 0) + part.weight * part.expected**2) / (max(observations, 0) + part.weight)
+    return min(float(np.sqrt(variance)), part.most)
 
 
 def _glitch_variances(weights: np.ndarray, precisions: np.ndarray, before: np.ndarray | float) -> np.ndarray:

@@ -69,7 +69,7 @@ class Exafs:
         shares = zip(sample.components, sample.fractions(estimate[None])[0], strict=True)
         errors = sum(share**2 * self._path_errors(one, estimate) for one, share in shares if isinstance(one, Computed))
         return parts | {
-            THEORY: Part(np.asarray(errors), USUAL_PATH_ERROR, 3),
+            THEORY: Part(np.asarray(errors), USUAL_PATH_ERROR, 3, most=4 * USUAL_PATH_ERROR),
             "long, stiff paths": Part(self._paths_near(PATH_RADIUS + 0.8, 0.002), 0.003, 1),
             "long, soft paths": Part(self._paths_near(PATH_RADIUS + 0.8, 0.015), 0.003, 1),
             "longest paths": Part(scaled(self._waves_of(10.0) * smooth(k, 0.25), 5 / k), 5e-4, 1),
@@ -129,7 +129,9 @@ class Xanes:
         is_known = self.is_short and bool(sample.computed)
         parts = {
             BACKGROUND: _line(energy, self._looseness),
-            THEORY: Part(errors, 4 * USUAL_NEAR_EDGE_ERROR) if is_known else Part(errors, 2 * USUAL_NEAR_EDGE_ERROR, 0.02),
+            THEORY: Part(errors, 4 * USUAL_NEAR_EDGE_ERROR)
+            if is_known
+            else Part(errors, 2 * USUAL_NEAR_EDGE_ERROR, 0.02),
         }
         shares = zip(sample.components, self._shares(sample, estimate), strict=True)
         if computed := [(one, share) for one, share in shares if isinstance(one, Computed) and share]:

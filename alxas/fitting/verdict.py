@@ -1,8 +1,8 @@
 """Whether a fit is to be believed and, if not, what it leaves unexplained.
 
-One rule sets the limits: the theory may be off by up to three times what it usually is. Its paths are good to a tenth,
-so a right structure needs no error above 0.3, and misses no more than 0.3² of the fine structure's power. Where it has
-no path of its own, the paths that are left out may reach the usual tenth of the highest peak.
+The limits follow from how well the theory does on right structures. Its paths are good to a tenth, so the residual may
+be three tenths of the fit at any distance, and hold 0.3² of the fine structure's power. Where the fit has no path, those
+that are left out may reach the usual tenth of the highest peak.
 """
 
 import numpy as np
@@ -11,8 +11,10 @@ from alxas.fitting.curves import ExafsCurves, NearEdgeCurves
 from alxas.fitting.optimiser import Fit
 from alxas.fitting.ranges import USUAL_NEAR_EDGE_ERROR, USUAL_PATH_ERROR
 
-WORST_PATH_ERROR = 3 * USUAL_PATH_ERROR
-MOST_MISSED_EXAFS = WORST_PATH_ERROR**2
+WORST_PATH_ERROR = USUAL_PATH_ERROR * 1.5**2.33
+"""The estimated error scatters by a factor of 1.5 between right structures, and 99 in 100 stay below this."""
+_WORST_RESIDUAL = 3 * USUAL_PATH_ERROR
+MOST_MISSED_EXAFS = _WORST_RESIDUAL**2
 WORST_R_FACTOR = (3 * USUAL_NEAR_EDGE_ERROR) ** 2
 MOST_MISSED_NEAR_EDGE = 1 / 3
 """A fit to the near edge, or to a difference, has to explain twice as much fine structure as it misses."""
@@ -35,7 +37,7 @@ _BLURS = {"log_gaussian": "a resolution", "lorentzian": "a lifetime", "damping":
 
 
 def exafs_objection(curves: ExafsCurves) -> str | None:
-    distance, excess = curves.worst_peak(WORST_PATH_ERROR, USUAL_PATH_ERROR)
+    distance, excess = curves.worst_peak(_WORST_RESIDUAL, USUAL_PATH_ERROR)
     peak = f"leaves a peak at {distance:.1f} Å in |χ(R)| unexplained"
     if curves.missed > MOST_MISSED_EXAFS:
         share = min(curves.missed, 1)
