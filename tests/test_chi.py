@@ -6,7 +6,7 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
-from ase.build import bulk
+from ase.build import bulk, molecule
 from scans import feff_chi, quick_label, synthetic_scan, tetrahedron
 
 import alxas
@@ -22,7 +22,7 @@ QUICK_CARDS = "EDGE K\nS02 1.0\nCONTROL 1 1 1 1 1 1\nXANES 4 0.1 0.5\nFMS 4.0\nE
 
 def chi_model_of(atoms):
     label = quick_label(atoms)
-    return ChiModel(label.exafs_curves, label.theory)
+    return ChiModel([label.exafs_curves], label.theory)
 
 
 def misfit(k, ours, theirs):
@@ -69,6 +69,13 @@ def test_a_site_without_symmetry_has_feffs_chi(warm_nickel):
     assert misfit(model.k, model.of_sites([alxas.Site(warm_nickel, 0)])[0], theirs) < 0.03
 
 
+def test_hydrogen_rescatters_as_in_feff():
+    methanol = molecule("CH3OH")
+    model = chi_model_of(methanol)
+    theirs = np.interp(model.k, *feff_chi(methanol, "K"))
+    assert misfit(model.k, model.of_sites([alxas.Site(methanol, 0)])[0], theirs) < 0.03
+
+
 def test_drawn_paths_are_right_on_average(warm_nickel):
     model, rng = chi_model_of(warm_nickel), np.random.default_rng(0)
     cluster = cluster_around(alxas.Site(warm_nickel, 0), 6.0)
@@ -80,14 +87,14 @@ def test_drawn_paths_are_right_on_average(warm_nickel):
 def test_sampling_stops_early_and_knows_its_error(monkeypatch):
     monkeypatch.setattr(chi_average, "MOST_SITES", 300)
     model = chi_model_of(tetrahedron("GeCl4", 2.11))
-    monkeypatch.setattr(model, "of_cluster", lambda cluster, rng: np.sin(2 * model.k * cluster.distances[1:].mean()))
+    monkeypatch.setattr(model, "of_cluster", lambda cluster, *_: np.sin(2 * model.k * cluster.distances[1:].mean()))
     sites = [alxas.Site(atoms, 0) for atoms in shaken(1500)]
     sites.sort(key=lambda site: site.atoms.get_distance(0, 1) > 2.11)  # the first frames are no fair sample
     sample = chi_average.SiteSample(model, np.random.default_rng(0))
     for site in sites:
         sample.add([site])
     mean = sample.mean()
-    truth = np.mean([model.of_cluster(cluster_around(site, 6.0), None) for site in sites], axis=0)
+    truth = np.mean([model.of_cluster(cluster_around(site, 6.0)) for site in sites], axis=0)
     assert mean.sites < 300
     assert mean.share(mean.chi - truth) < 2 * mean.share(mean.sampling_sigma) < 0.15
 

@@ -12,18 +12,18 @@ from alxas.fitting.curves import DISTANCES
 from alxas.loop.engine import Loop
 from alxas.models.chi_average import K_RANGE, MeanChi, SiteSample
 from alxas.models.exafs import ChiModel
-from alxas.models.scattering.model import typical_label
 from alxas.report.content import Curve, Figure, Section
 from alxas.spectra.exafs import fourier_matrix
 from alxas.spectra.write import format_xdi
 from alxas.structures.sites import Site
 
 _K_WEIGHT = 2
+_MOST_LABELS = 32
 _SAMPLING = 7  # the purpose of its random numbers
 
 
 class ChiAverage:
-    """Takes the phase shifts from a label of the trajectory itself, where there is one."""
+    """Takes the phase shifts from labels of the trajectory itself, where there are any."""
 
     def __init__(self, context: Context, loop: Loop, like: Site) -> None:
         assert context.campaign.trajectory
@@ -101,9 +101,10 @@ def chi_figures(
 
 
 def _model_for(like: Site, labels: Sequence[Label]) -> ChiModel | None:
-    own = [label for label in labels if label.site.absorber == like.absorber]
-    if not own:
+    """From those of the newest labels that have the most elements."""
+    newest = [label for label in labels if label.site.absorber == like.absorber][-_MOST_LABELS:]
+    curves = [found for label in newest if (found := label.exafs_curves)]
+    if not curves:
         return None
-    label = typical_label(own)
-    curves = label.exafs_curves
-    return ChiModel(curves, label.theory) if curves else None
+    fullest = max((one.numbers for one in curves), key=len)
+    return ChiModel([one for one in curves if one.numbers == fullest], newest[0].theory)

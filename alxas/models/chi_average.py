@@ -78,7 +78,7 @@ class SiteSample:
         with progress.bar("χ(k) of sites") as advance:
             for start in range(0, len(sample), _SITES_AT_ONCE):
                 batch = sample[start : start + _SITES_AT_ONCE]
-                curves += [self.model.of_cluster(one.cluster, rng) for one in batch]
+                curves += [self.model.of_cluster(one.cluster, rng, turn) for turn, one in enumerate(batch, start)]
                 advance(len(batch))
                 mean = _block_mean(self.model.k, sample[: len(curves)], np.array(curves))
                 if mean.share(np.std(curves, axis=0) / np.sqrt(len(curves))) < TOLERANCE:

@@ -28,14 +28,15 @@ _MOST_COMPARED = 200  # sites of a structure, in search of those that symmetry m
 
 
 class ChiModel:
-    """χ(k) of any site among the elements of one label, from that label's phase shifts. S0² is 1, and nothing moves."""
+    """χ(k) of any site, from the phase shifts of labels that all have the same elements. S0² is 1; nothing moves."""
 
-    def __init__(self, curves: Curves, theory: Theory) -> None:
-        self.absorber = chemical_symbols[curves.numbers[0]]
-        self.edge = curves.edge
+    def __init__(self, curves: Sequence[Curves], theory: Theory) -> None:
+        self.numbers = curves[0].numbers
+        self.absorber = chemical_symbols[self.numbers[0]]
+        self.edge = curves[0].edge
         self.theory = theory
-        self.inputs = exafs_inputs(curves)
-        self.k = K_STEP * np.arange(round(float(self.inputs.k[-1]) / K_STEP) + 1)
+        self.inputs = [exafs_inputs(one) for one in curves]
+        self.k = K_STEP * np.arange(round(float(self.inputs[0].k[-1]) / K_STEP) + 1)
         self.left_out: set[str] = set()
         """The elements without curves that were met so far, too far out for FEFF to have given them any."""
 
@@ -47,13 +48,13 @@ class ChiModel:
                 "This model holds no phase shifts for EXAFS, and so gives no χ(k). Label one of your structures with "
                 "`alxas label`, run `alxas train --recipe scattering` on that label, and use that model."
             )
-        return cls(curves, model.domain.theory)
+        return cls([curves], model.domain.theory)
 
     def refusal(self, site: Site) -> str | None:
         near = set(cluster_around(site, PATH_RADIUS).numbers[1:].tolist())
         if not near:
             return f"atom {site.index} has no neighbour within {PATH_RADIUS:g} Å, and so no χ(k)."
-        if lacking := near - set(self.inputs.numbers[1:]):
+        if lacking := near - set(self.numbers[1:]):
             lacking &= set(composition_of(site, radii_of(self.theory)).elements[1:].tolist())
         if lacking:
             return (
@@ -63,16 +64,20 @@ class ChiModel:
             )
         return None
 
-    def of_cluster(self, cluster: Cluster, rng: np.random.Generator | None = None) -> np.ndarray:
-        """(K,) from all paths; with `rng` from a random sample of them, which is right only on average."""
+    def of_cluster(self, cluster: Cluster, rng: np.random.Generator | None = None, turn: int = 0) -> np.ndarray:
+        """(K,) from all paths; with `rng` from a random sample of them, which is right only on average.
+
+        The labels take turns. Among light atoms FEFF's potentials differ much between frames, and none is typical.
+        """
+        inputs = self.inputs[turn % len(self.inputs)]
         vectors = torch.from_numpy(cluster.vectors)
-        potentials = self.inputs.potentials_of(cluster.numbers)
+        potentials = inputs.potentials_of(cluster.numbers)
         self.left_out |= {chemical_symbols[number] for number in cluster.numbers[potentials.numpy() < 0]}
         if rng is None:
-            paths = exafs.all_paths(self.inputs, vectors, potentials)
+            paths = exafs.all_paths(vectors, potentials)
         else:
-            paths = exafs.drawn_paths(self.inputs, vectors, potentials, rng)
-        return exafs.chi(self.inputs, vectors, potentials, self.k, paths).numpy()
+            paths = exafs.drawn_paths(inputs, vectors, potentials, rng)
+        return exafs.chi(inputs, vectors, potentials, self.k, paths).numpy()
 
     def of_sites(self, sites: Sequence[Site]) -> np.ndarray:
         """(sites, K), for sites that `refusal` has passed."""

@@ -60,14 +60,15 @@ class Paths:
         return torch.linalg.vector_norm(legs_of(vectors, self.atoms), dim=-1).sum(dim=-1) / 2
 
 
-def all_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, radius: float = PATH_RADIUS) -> Paths:
+def all_paths(
+    vectors: Tensor, potentials: Tensor, radius: float = PATH_RADIUS, rescatters: Tensor | None = None
+) -> Paths:
     """Those around the first of `vectors` (N, 3) in Å, among the atoms whose phase shifts are known.
 
-    Hydrogen only scatters singly: its muffin tin is a poor likeness, and it swings too far to keep a path's phase.
+    rescatters: (N,) the atoms that may be in a path with more than two legs; by default all.
     """
-    heavy = torch.tensor([number > 1 for number in inputs.numbers], device=potentials.device)
     atoms, counts = [], []
-    for found in find_paths(vectors, radius, heavy[potentials]):
+    for found in find_paths(vectors, radius, potentials >= 0 if rescatters is None else rescatters):
         kinds, sizes = distinct_paths(vectors, found[(potentials[found] >= 0).all(dim=1)], potentials)
         atoms.append(torch.nn.functional.pad(kinds, (0, MOST_LEGS - kinds.shape[1])))
         counts.append(sizes)
@@ -75,8 +76,12 @@ def all_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, radius: 
 
 
 def strong_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, radius: float = PATH_RADIUS) -> Paths:
-    """All single scattering, and the multiple scattering that matters most, shortest first."""
-    paths = all_paths(inputs, vectors, potentials, radius)
+    """All single scattering, and the multiple scattering that matters most, shortest first.
+
+    Hydrogen only scatters singly: its muffin tin is a poor likeness, and it swings too far to keep a path's phase.
+    """
+    heavy = torch.tensor([number > 1 for number in inputs.numbers], device=potentials.device)
+    paths = all_paths(vectors, potentials, radius, heavy[potentials])
     power = _strengths(inputs, vectors, potentials, paths).square()
     weakest_first = power.masked_fill(paths.legs == 2, torch.inf).argsort()
     needed = (power[weakest_first].cumsum(0) > _NEGLECTED**2 * power.sum()) | (paths.legs[weakest_first] == 2)
@@ -91,7 +96,7 @@ def drawn_paths(inputs: ExafsInputs, vectors: Tensor, potentials: Tensor, rng: n
     A path is drawn with a chance that follows its strength, and then counts for those that were not. So the sum has no
     bias. Dropping the weak paths would have one, since in a warm crystal hundreds of them are nearly in phase.
     """
-    paths = all_paths(inputs, vectors, potentials)
+    paths = all_paths(vectors, potentials)
     is_single = paths.legs == 2
     if (~is_single).sum() <= _PATHS_DRAWN:
         return paths

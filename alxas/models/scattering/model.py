@@ -175,7 +175,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
             self._set_learner(Regression(layout) if regresses else Correction(layout))
         # Another absorber has another core hole, and so other curves. Regression can tell; correction keeps to its own.
         labels = _at_most(labels if regresses else _distinct(own), rng)
-        self._typical_curves = typical_label(own).packed_curves
+        self._typical_curves = _typical(own).packed_curves
 
         with progress.bar("training", 2) as advance:
             self.learner.fit(labels, settings.members, settings.tuning_steps, rng)
@@ -249,7 +249,7 @@ def _at_most(labels: list[Label], rng: np.random.Generator) -> list[Label]:
     return [labels[row] for row in older] + labels[-half:]
 
 
-def typical_label(labels: Sequence[Label]) -> Label:
+def _typical(labels: Sequence[Label]) -> Label:
     """Among the newest labels, one with EXAFS curves and the most elements, and whose edge is in the middle."""
     newest = labels[-32:]
     elements = [len(curves.numbers) if (curves := label.exafs_curves) else 0 for label in newest]
