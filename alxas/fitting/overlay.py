@@ -9,9 +9,7 @@ from scipy.optimize import least_squares
 from alxas.fitting.components import DECAY
 from alxas.fitting.instrument import Instrument
 from alxas.fitting.noise import Noise, Part, rough, scaled
-from alxas.fitting.parameters import Estimate
 from alxas.fitting.ranges import BACKGROUND, THEORY, Exafs
-from alxas.fitting.sample import Sample
 from alxas.fitting.scan import BELOW_EDGE, Scan
 from alxas.spectra.exafs import wave_number
 from alxas.spectra.grids import resample
@@ -62,7 +60,7 @@ def exafs_overlay(scan: Scan, k: np.ndarray, chi: np.ndarray) -> ExafsOverlay | 
     if points is None:
         return None
     measured = Exafs(points, scan.position)
-    parts = measured.parts(Sample("", []), Estimate((), {}))
+    parts = measured.own_parts()
     # A simulation may be off at any distance. With that error falling as 1/k², the fit is one of k²χ.
     parts[THEORY] = Part(scaled(rough(measured.k, 0.15), (5 / measured.k) ** 2), 0.005, 1)
     noise = Noise(points.noise, parts)

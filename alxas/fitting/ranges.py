@@ -54,16 +54,21 @@ class Exafs:
     def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
         return 1 + sample.mixed(batch, lambda component: component.fine_structure(batch, self.points.energy))
 
-    def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
+    def own_parts(self) -> dict[str, Part]:
+        """Those that the scan has, whatever is laid over it."""
         k = self.k
         falling = K_SPLIT / k
         any_parabola = (1 + np.outer(k, k) ** 2 / k[-1] ** 4) ** 2  # in the energy
-        parts = {
+        return {
             # No neighbour is within 1 Å, so what varies as slowly as its wave would is background.
             BACKGROUND: Part(any_parabola + scaled(smooth(k, 1.5), 0.05 * falling)),
             "second electrons": Part(scaled(rough(k, 0.8), falling**3), 0.01, 1),
             DRIFT: Part(rough(k, 0.3), 3e-4, 1),
         }
+
+    def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
+        k = self.k
+        parts = self.own_parts()
         if not sample.computed:
             return parts
         shares = zip(sample.components, sample.fractions(estimate[None])[0], strict=True)
