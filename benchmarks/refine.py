@@ -6,17 +6,17 @@ python benchmarks/refine.py [recovery] [feff-alone] [steps] [--cases NAME...]
 import argparse
 import tempfile
 import time
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from alxas.refine.search import Search
 from inputs import measured, molecule
 from plain import PlainEnsemble
 
 import alxas
 from alxas.fitting import monte_carlo
-from alxas.models.by_absorber import ByAbsorber
+from alxas.fitting.chains import marginal_cost
+from alxas.refine.bench import Equipment
 from alxas.structures.qm9 import qm9_molecules
 
 
@@ -53,7 +53,7 @@ def recovery(cases, oracle) -> None:
             runs = folder.store.runs()
         table = result.findings.copy()
         truth = np.vstack([hidden.positions, np.zeros((3, 3))])[None]
-        true_values = {one.name: one.of(truth)[0] for one in refiner.quantities}
+        true_values = {one.name: one.of(truth)[0] for one in result.phases[0].quantities}
         table["error"] = table["refined"] - table["quantity"].map(true_values)
         table["start_error"] = table["start"] - table["quantity"].map(true_values)
         table["target"] = table["at_absorber"] & (table["unit"] == "Å") & ~table["quantity"].str.contains("H")
@@ -80,58 +80,56 @@ def recovery(cases, oracle) -> None:
 
 
 def feff_alone(cases, oracle, most: int = 20) -> None:
-    """The same moves, prior and fit, one chain per worker, until FEFF's R-factor is as low as the refinement's."""
+    """The same moves and prior, one chain per worker, until FEFF's R-factor is as low as the refinement's.
+
+    The chains are given the shift, the widths and the errors' sizes that the refinement had to find.
+    """
     for name, (relaxed, absorber) in cases.items():
         rng = np.random.default_rng(list(name.encode()))
         _, refiner = problem(relaxed, absorber, oracle, rng)
         with tempfile.TemporaryDirectory() as path, alxas.RunFolder(path) as folder:
-            wanted = refined(refiner, absorber, oracle, folder)[0].edges[0].r_after
-            ours = folder.store.runs()
-        (edge,), seen = refiner.edges, []
-
-        def misfit(states, edge=edge, seen=seen):
-            jobs = [[oracle.submit(site) for site in edge.sites(state)] for state in states]
-            results = [[job.result() for job in row] for row in jobs]
-            spectra = np.array(
-                [
-                    edge.computed(row) if all(isinstance(one, alxas.Label) for one in row) else 0 * edge.fit.grid
-                    for row in results
-                ]
-            )
-            seen.extend(edge.fit.r_factor(spectrum) for spectrum in spectra)
-            return edge.fit.residuals(spectra)
-
-        cost = replace(refiner.prior, misfit=misfit)
-        moves = refiner.prior.moves.kinds
-        chains = monte_carlo.init(
-            np.repeat(refiner.geometry.start[None], oracle.capacity, axis=0), cost, [0.02] * len(moves)
-        )
-        while min(seen) > 1.1 * wanted and len(seen) < most * ours:
+            result = refined(refiner, absorber, oracle, folder)[0]
+        (phase,), wanted, seen = refiner.phases, result.edges[0].r_after, []
+        cost = partial(cost_by_feff, result, oracle, seen)
+        moves = phase.moves.kinds
+        starts = np.repeat(phase.geometry.start[None], oracle.capacity, axis=0)
+        chains = monte_carlo.init(starts, cost, [0.02] * len(moves))
+        while min(seen) > 1.1 * wanted and len(seen) < most * result.feff_runs:
             chains = monte_carlo.step(chains, cost, moves, rng.integers(len(moves)), 1.0, rng, True)
         print(
-            f"{name}: R {wanted:.1e} in {ours} runs; FEFF alone {min(seen):.1e} in {len(seen)} runs, "
-            f"{len(seen) / ours:.0f}×",
+            f"{name}: R {wanted:.1e} in {result.feff_runs} runs; FEFF alone {min(seen):.1e} in {len(seen)} runs, "
+            f"{len(seen) / result.feff_runs:.0f}×",
             flush=True,
         )
+
+
+def cost_by_feff(result, oracle, seen: list[float], states: np.ndarray) -> np.ndarray:
+    """Minus the log posterior of each state, with FEFF's own spectrum. Its R-factor is added to `seen`."""
+    (target,), estimate, curves = result.fit.posterior.targets, result.fit.estimate, result.edges[0].near_edge
+    (component,) = target.sample.computed
+    energy = component.theory.fermi + component.theory.grid
+    jobs = [[oracle.submit(site) for site in component.absorbers.sites(state)] for state in states]
+    costs = component.phase.cost(states)
+    for row, results in enumerate([job.result() for job in sites] for sites in jobs):
+        spectra = [one.on(energy) if isinstance(one, alxas.Label) else 0 * energy for one in results]
+        recorded = component.recorded((component.absorbers.weights @ spectra)[None], estimate[None], curves.energy)[0]
+        curve = np.exp(estimate.value("scan0.log_step")) * recorded + curves.background
+        seen.append(curves.r_factor(curve))
+        costs[row] += np.square(target.noises[0].whitener @ (curves.measured - curve)).sum() / 2
+    return costs
 
 
 def steps(oracle) -> None:
     """Monte Carlo steps per second: 1,024 chains on the direct model, and one chain on the paper's ensemble."""
     rng = np.random.default_rng(0)
     hidden, refiner = problem(molecule("CC1CCC(=O)C1C"), "O", oracle, rng)
-    (edge,), plain = refiner.edges, PlainEnsemble(rng).eval()
-    edge.prepare([oracle.submit(site).result() for site in edge.sites(refiner.geometry.start)], [])
+    (phase,), plain = refiner.phases, PlainEnsemble(rng).eval()
     with tempfile.TemporaryDirectory() as path, alxas.RunFolder(path) as folder:
-        cost = Search(
-            refiner.prior,
-            [edge],
-            ByAbsorber([alxas.load_model("direct", "O")]),
-            alxas.Sampling(),
-            folder,
-            alxas.Progress(),
-        ).posterior
-    moves = refiner.prior.moves.kinds
-    chains = monte_carlo.init(np.repeat(refiner.geometry.start[None], 1024, axis=0), cost, [0.02] * len(moves))
+        fitted = refiner.problem([Equipment([alxas.load_model("direct", "O")], oracle, folder)])
+        fitted.begin()
+        cost = marginal_cost(fitted.fit(), 0)
+    moves = phase.moves.kinds
+    chains = monte_carlo.init(np.repeat(phase.geometry.start[None], 1024, axis=0), cost, [0.02] * len(moves))
     start = time.perf_counter()
     for number in range(30):
         chains = monte_carlo.step(chains, cost, moves, number % len(moves), 1.0, rng, True)
@@ -154,12 +152,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["recovery", "feff-alone", "steps"])
     parser.add_argument("--cases", nargs="+", help="SMILES:ABSORBER, in place of the default cases")
+    parser.add_argument("--count", type=int, default=10, help="of the default cases")
     options = parser.parse_args()
     own = {text: (molecule(text.split(":")[0]), text.split(":")[1]) for text in options.cases or []}
     with alxas.Workers() as workers:
         feff = alxas.Feff(workers)
         if "recovery" in options.parts:
-            recovery(own or reserved_cases(), feff)
+            recovery(own or reserved_cases(options.count), feff)
         if "feff-alone" in options.parts:
             feff_alone(own or {text: (molecule(text), "O") for text in ("C=O", "CO")}, feff)
         if "steps" in options.parts:

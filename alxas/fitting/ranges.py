@@ -113,8 +113,8 @@ class Xanes:
     position: float  # eV, of the edge
     name: str
     is_short: bool = False
-    """Below a range for paths there are so few peaks that the geometry, shifts and widths can hide how far the theory
-    is off. Its error is then taken as four times what usually shows, and not estimated."""
+    """Below a range for paths there are so few peaks that the geometry, shifts and widths can hide how far the
+    theory is off. Its error is then taken as four times what usually shows, and not estimated."""
 
     @property
     def contrast(self) -> float:

@@ -1,8 +1,8 @@
 """Whether a fit is to be believed and, if not, what it leaves unexplained.
 
 The limits follow from how well the theory does on right structures. Its paths are good to a tenth, so the residual may
-be three tenths of the fit at any distance, and hold 0.3² of the fine structure's power. Where the fit has no path, those
-that are left out may reach the usual tenth of the highest peak.
+be three tenths of the fit at any distance, and hold 0.3² of the fine structure's power. Where the fit has no path,
+those that are left out may reach the usual tenth of the highest peak.
 """
 
 import numpy as np

@@ -59,7 +59,9 @@ def render(folder: Path) -> Path:
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     table = table.dropna(axis=1, how="all")
     headings = table.columns.str.replace(r"_A$", " (Å)", regex=True).str.replace("_", " ")
-    return table.apply(_column_as_text).set_axis(headings.str.replace("sigma", "σ").str.replace("delta", "δ"), axis=1)
+    headings = headings.str.replace("sigma2", "σ²").str.replace("sigma", "σ").str.replace("delta", "δ")
+    is_error_bar = table.columns == table.columns.insert(0, "")[:-1] + "_sigma"  # of the column before it
+    return table.apply(_column_as_text).set_axis(headings.where(~is_error_bar, "± 1σ"), axis=1)
 
 
 def _column_as_text(column: pd.Series) -> pd.Series:
