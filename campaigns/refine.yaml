@@ -10,10 +10,12 @@ refine:
     - spectrum: inputs/target.csv
       # absorber: N               # by default the one above
       # column: ln(I0/It)         # by default the header decides
-      # window: [525, 570]        # eV; by default from 8 below the edge to near the end of FEFF's range
+      # window: [525, 570]        # eV; by default all that theory can fit
       # reference: {spectrum: ground.dat, fraction: 0.3}  # fit the difference from a known state
 
   bond_sigma: 0.1                 # Å that the start's bonds may be off; the bonding itself is kept
+  # use: xanes                    # or exafs; by default both, as far as the scan runs
+  # temperature: 80               # K; by default what the scan's header says, else 295
   # fixed: [0, 1]                 # atoms count from 0
   # rigid: [[4, 5, 6, 7]]
   # distances: [{atoms: [2, 3], between: [1.1, 1.3]}]
