@@ -20,7 +20,8 @@ class Progress:
     @classmethod
     def on_terminal(cls) -> Self:
         console = Console(stderr=True, highlight=False)
-        columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()
+        times = bars.TimeElapsedColumn(), "left", bars.TimeRemainingColumn()
+        columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn(), *times
         live = bool(find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
         return cls(bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not live))
 

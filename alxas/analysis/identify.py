@@ -1,6 +1,7 @@
 """Which of several structures a scan is of, if any."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,23 +18,23 @@ from alxas.refine.refinement import Refiner
 from alxas.refine.result import Refinement
 from alxas.structures.sites import geometry_key
 
-MOST_CANDIDATES = 1000
+MOST_CANDIDATES = 100
 TOO_CLOSE = 3.0
 """In the logarithm of the evidence. At odds under 20 to 1, the scan does not tell two candidates apart."""
 _IN_REACH = 10.0  # how far behind the best a survey may be, and yet win on better potentials and the near edge
-_MOST_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    formula: str
+    formula: str = ""
     refinement: Refinement | None = None
     """None where it could not be fitted at all."""
     survey_evidence: float = np.nan
     is_refined: bool = False
     """Whether it got FEFF's self-consistent potentials, or only the survey's."""
     fault: str = ""
+    """Why it could not be fitted."""
 
     @property
     def fits(self) -> bool:
@@ -99,86 +100,91 @@ def identify(
 
     Where the scan has EXAFS, all get a survey first, and only the contenders get full runs of FEFF.
     """
-    if not 0 < len(structures) <= MOST_CANDIDATES:
-        raise AlxasError(f"Give from 1 to {MOST_CANDIDATES} candidates, not {len(structures)}.")
-    # All are scored on the same points, so no candidate's own elements may end the range.
+    check_candidates(structures, freedom)
     observation = Observation.of(measurement, edge, (), use, temperature)
-    trials = []
-    with laboratory.progress.bar("candidates surveyed", len(structures)) as advance:
-        for name, atoms in structures.items():
-            trials.append(_Trial(name, atoms, observation, freedom, laboratory))
+    trials = [_Trial(name, atoms, laboratory) for name, atoms in structures.items()]
+    with laboratory.progress.bar("candidates surveyed", len(trials)) as advance:
+        for trial in trials:
+            trial.survey(observation, freedom)
             advance(1)
-    waiting = sorted((one for one in trials if one.is_promising), key=lambda one: -one.candidate.survey_evidence)
-    while waiting and not any(one.candidate.fits for one in trials):
-        close = [
-            one for one in waiting if one.candidate.survey_evidence > waiting[0].candidate.survey_evidence - _IN_REACH
-        ]
-        contenders = close[:_MOST_AT_ONCE] or waiting  # without a survey, there is no telling
+    while contenders := _contenders(trials):
         _refine(contenders, laboratory)
-        waiting = waiting[len(contenders) :]
-    ranked = sorted((one.candidate for one in trials), key=_standing)
+    ranked = sorted((trial.candidate for trial in trials), key=_standing)
+    if all(candidate.fault for candidate in ranked):
+        raise AlxasError(f"No candidate could be tried. {ranked[0].name}: {ranked[0].fault}")
     return Identification(ranked, laboratory.feff_runs())
 
 
+def check_candidates(structures: Mapping[str, Atoms], freedom: Freedom | None) -> None:
+    if not 0 < len(structures) <= MOST_CANDIDATES:
+        raise AlxasError(f"Give from 1 to {MOST_CANDIDATES} candidates at a time.")
+    if freedom and freedom.names_atoms:
+        raise AlxasError("`fixed`, `rigid`, `only` and `distances` name one structure's atoms, not the candidates'.")
+
+
 def _standing(candidate: Candidate) -> tuple[bool, bool, float]:
-    evidence = candidate.survey_evidence if np.isnan(candidate.log_evidence) else candidate.log_evidence
-    return not candidate.fits, not candidate.is_refined, -float(np.nan_to_num(evidence, nan=-np.inf))
+    evidence = candidate.log_evidence if candidate.is_refined else candidate.survey_evidence
+    return not candidate.fits, not candidate.is_refined, np.inf if np.isnan(evidence) else -evidence
 
 
 class _Trial:
     """One candidate on its way through the two stages. Whatever goes wrong with it becomes its remark."""
 
-    def __init__(
-        self, name: str, atoms: Atoms, observation: Observation, freedom: Freedom | None, laboratory: Laboratory
-    ) -> None:
+    refiner: Refiner
+
+    def __init__(self, name: str, atoms: Atoms, laboratory: Laboratory) -> None:
+        self.atoms = atoms
+        self.laboratory = laboratory
         self.candidate = Candidate(name, atoms.get_chemical_formula(empirical=atoms.pbc.any()))
         self.problem: Problem | None = None
-        try:
+        """Its fit, for as long as it waits to be refined."""
+
+    def survey(self, observation: Observation, freedom: Freedom | None) -> None:
+        with self._noting_faults():
+            # All are scored on the same points, so no candidate's own elements may end the range.
             self.refiner = Refiner(
-                atoms, [observation.measurement], freedom, edge=observation.scan.edge,
+                self.atoms, [observation.measurement], freedom, edge=observation.scan.edge,
                 use=observation.use, temperature=observation.temperature, elements=(),
             )  # fmt: skip
-        except AlxasError as error:
-            self.candidate = replace(self.candidate, fault=str(error))
-            return
-        self.folder_name = f"{name[:60]}-{geometry_key(atoms)[:8]}"
-        problem = self._opened(laboratory)
-        if survey := problem.survey():
-            refinement = Refinement.of(survey, problem.observations, self.refiner.freedom)
-            self.candidate = replace(self.candidate, refinement=refinement, survey_evidence=survey.log_evidence)
-        self.problem = None if survey and problem.is_hopeless() else problem
-
-    @property
-    def is_promising(self) -> bool:
-        return self.problem is not None
+            folder_name = f"{self.candidate.name[:60]}-{geometry_key(self.atoms)[:8]}"
+            self.problem = problem = self.refiner.problem([self.refiner.equipment(0, self.laboratory, folder_name)])
+            if fit := problem.survey():
+                self.candidate = replace(self.candidate, refinement=self._result(), survey_evidence=fit.log_evidence)
+                self.problem = None if problem.is_hopeless() else problem
 
     def begin(self) -> None:
-        try:
-            if self.problem:
-                self.problem.begin()
-        except AlxasError as error:
-            self._give_up(error)
+        assert self.problem
+        with self._noting_faults():
+            self.problem.begin()
 
-    def refine(self, reach: float, seed: int) -> None:
-        if (problem := self.problem) is None:
-            return
-        problem.reach = reach
-        try:
-            self.refiner.solve(problem, np.random.default_rng(seed), explore=False)
-        except AlxasError as error:
-            return self._give_up(error)
-        assert problem.last
-        refinement = Refinement.of(problem.last, problem.observations, self.refiner.freedom)
-        self.candidate = replace(self.candidate, refinement=refinement, is_refined=True)
-
-    def _opened(self, laboratory: Laboratory) -> Problem:
-        refiner = self.refiner
-        absorbers = list(refiner.absorbers[0])
-        return refiner.problem([laboratory.equipment(refiner.like(), absorbers, refiner.edge, self.folder_name)])
-
-    def _give_up(self, error: AlxasError) -> None:
-        self.candidate = replace(self.candidate, refinement=None, fault=str(error))
+    def refine(self, reach: float) -> None:
+        assert self.problem
+        with self._noting_faults():
+            self.problem.reach = reach
+            self.refiner.solve(self.problem, np.random.default_rng(self.laboratory.seed), explore=False)
+            self.candidate = replace(self.candidate, refinement=self._result(), is_refined=True)
         self.problem = None
+
+    def _result(self) -> Refinement:
+        assert self.problem
+        assert self.problem.last
+        return Refinement.of(self.problem.last, self.problem.observations, self.refiner.freedom)
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except AlxasError as error:
+            self.candidate = replace(self.candidate, refinement=None, survey_evidence=np.nan, fault=str(error))
+            self.problem = None
+
+
+def _contenders(trials: list[_Trial]) -> list[_Trial]:
+    """Of those that wait, the ones whose survey is within reach of the best that fits or still may. One without a
+    survey cannot be ruled out."""
+    surveys = [one.candidate.survey_evidence for one in trials if one.problem or one.candidate.fits]
+    least = np.nanmax([-np.inf, *surveys]) - _IN_REACH
+    return [one for one in trials if one.problem and not one.candidate.survey_evidence < least]
 
 
 def _refine(contenders: list[_Trial], laboratory: Laboratory) -> None:
@@ -186,8 +192,9 @@ def _refine(contenders: list[_Trial], laboratory: Laboratory) -> None:
     compute_together([one.problem for one in contenders if one.problem])
     for one in contenders:
         one.begin()
-    reach = min((one.problem.theory_reach for one in contenders if one.problem), default=0.0)
-    with laboratory.progress.bar("contenders refined", len(contenders)) as advance:
-        for one in contenders:
-            one.refine(reach, laboratory.seed)
+    begun = [one for one in contenders if one.problem]
+    shared_reach = min((one.problem.theory_reach for one in begun if one.problem), default=0.0)
+    with laboratory.progress.bar("contenders refined", len(begun)) as advance:
+        for one in begun:
+            one.refine(shared_reach)
             advance(1)

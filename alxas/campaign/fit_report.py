@@ -54,7 +54,10 @@ def _answer(result: Refinement, names: list[str]) -> str:
         )
     if len(names) > 1:
         shares = zip(names, result.fractions, result.fraction_sigmas, strict=True)
-        listed = "; ".join(f"{name} {share:.2f} ± {sigma:.2f}" for name, share, sigma in shares)
+        listed = "; ".join(
+            f"{name} {share:.2f} ± {sigma:.2f}" + ", which may be absent" * bool(share < 2 * sigma)
+            for name, share, sigma in shares
+        )
         return f"The mixture fits the scan. Its shares of the absorbing atoms are, with 1σ: {listed}."
     table = result.findings
     found = table[(table["status"] == "determined") & table["at_absorber"] & (table["unit"] == "Å")]

@@ -1,20 +1,23 @@
 """Identification as a campaign: candidates and a scan from files, and a ranking to a report."""
 
 from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 from ase import Atoms
 
-from alxas.analysis.identify import Identification, identify
+from alxas.analysis.identify import MOST_CANDIDATES, Identification, check_candidates, identify
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.fit_files import write_curves, write_structures
 from alxas.campaign.fit_report import fit_outcome
+from alxas.campaign.refinement import split_group
 from alxas.campaign.schema import Campaign
 from alxas.errors import AlxasError
 from alxas.files import digest
 from alxas.progress import Progress
 from alxas.refine.measurement import Measurement, Observation
-from alxas.report.content import Report, Section, Table
+from alxas.report.content import Section, Table
 from alxas.spectra.measured import read_spectrum
 from alxas.structures.read import read_structures
 from alxas.structures.sites import sites_of
@@ -27,23 +30,20 @@ class IdentifyExperiment:
         assert campaign.identify
         self.campaign = campaign
         self.settings = settings = campaign.identify
-        if settings.names_atoms:
-            raise AlxasError(
-                "`fixed`, `rigid`, `only` and `distances` name one structure's atoms, not the candidates'."
-            )
-        spectrum = read_spectrum(settings.spectrum, settings.column)
+        file, group = split_group(settings.spectrum)
+        spectrum = read_spectrum(file, group or settings.column)
         self.measurement = Measurement(spectrum, campaign.absorber, settings.window, source=settings.spectrum)
         self.observation = Observation.of(
             self.measurement, campaign.feff.stated_edge, (), settings.use, settings.temperature
         )
         self.edge = self.observation.scan.edge
         self.unread: list[str] = []
-        self.structures = _named(
-            list(read_structures(*settings.structures, as_is=campaign.as_is, on_bad=self.unread.append))
-        )
+        structures = read_structures(*settings.structures, as_is=campaign.as_is, on_bad=self.unread.append)
+        self.structures = _named(islice(structures, MOST_CANDIDATES + 1))
         if not any(sites_of(atoms, campaign.absorber) for atoms in self.structures.values()):
             cause = self.unread[0] if self.unread and not self.structures else f"none has a {campaign.absorber} atom."
             raise AlxasError(f"There is no candidate to try: {cause}")
+        check_candidates(self.structures, settings)
         self.fixed = {
             "the scan's digest": digest(spectrum.content),
             "the sample's temperature": self.observation.temperature,
@@ -59,13 +59,11 @@ class IdentifyExperiment:
                 self.structures, self.measurement, laboratory, settings, self.edge, settings.use, settings.temperature
             )
         first = found.candidates[0]
-        if first.refinement:
-            outcome = fit_outcome(first.refinement, [self.structures[first.name]])
-            write_curves(context.folder.path, first.refinement)
-            if first.fits:
-                write_structures(context.folder.path, first.refinement)
-        else:
-            outcome = Outcome(Report(title="", answer=""), {})
+        assert first.refinement
+        write_curves(context.folder.path, first.refinement)
+        if first.fits:
+            write_structures(context.folder.path, first.refinement)
+        outcome = fit_outcome(first.refinement, [self.structures[first.name]])
         report = outcome.report
         report.title = f"Candidates for {Path(settings.spectrum).name}"
         report.answer = _answer(found)
@@ -89,16 +87,17 @@ class IdentifyExperiment:
         return outcome
 
 
-def _named(structures: list[Atoms]) -> dict[str, Atoms]:
+def _named(structures: Iterable[Atoms]) -> dict[str, Atoms]:
     """By their files' names; with the folder or the frame where that is needed to tell them apart."""
-    origins = [atoms.info["origin"].rpartition(", frame ") for atoms in structures]
+    by_origin = {atoms.info["origin"]: atoms for atoms in structures}
+    origins = [origin.rpartition(", frame ") for origin in by_origin]
     frames = Counter(file for file, _, _ in origins)
     files = Counter(Path(file).name for file in frames)
     names = [
         (Path(file).name if files[Path(file).name] == 1 else file) + f", frame {frame}" * (frames[file] > 1)
         for file, _, frame in origins
     ]
-    return dict(zip(names, structures, strict=True))
+    return dict(zip(names, by_origin.values(), strict=True))
 
 
 def _answer(found: Identification) -> str:

@@ -212,7 +212,7 @@ def anchored(content: Any, folder: Path, key: str = "") -> Any:
         ):
             return str(path.resolve())
         file, _, group = content.partition(":")
-        if key in ("structure", "spectra") and group and (folder / file).is_file():
+        if key in ("structure", "spectrum", "spectra", "repeats") and group and (folder / file).is_file():
             return f"{(folder / file).resolve()}:{group}"
         if key == "command" and not set(content) & set("'\"\\"):
             return shlex.join(anchored(word, folder, "template") for word in content.split())

@@ -21,6 +21,8 @@ _MOST_POINTS = 20_000
 
 def described(atoms: Atoms) -> str:
     name, formula = name_of(atoms), atoms.get_chemical_formula()
+    if name == str(atoms.symbols):
+        return name
     return formula if name.lower() in formula.lower() else f"{name} ({formula})"
 
 

@@ -1,11 +1,13 @@
 """A series as a campaign: scans from files, and what changed along them to a table and plots."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from ase import Atoms
 
-from alxas.analysis.series import Series, merged_in_runs
+from alxas.analysis.series import Series, merged_in_runs, phase_prefix
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.fit_report import name_of_start
 from alxas.campaign.refinement import digest_of_starts, read_starts, split_group
@@ -16,6 +18,12 @@ from alxas.report.content import Curve, Figure, Report, Section, Table
 from alxas.spectra.measured import Spectrum, read_spectra
 
 _PLOTS = {"distance": "distance (Å)", "sigma2": "σ² (Å²)", "count": "neighbours"}
+_OVERVIEW = r"^(number|name|fit_ok|r_factor|remark|(fraction_\d|distance|sigma2)(_sigma)?)$"
+_HOW = (
+    "Each scan started from the last that fitted, and all share the amplitude and broadening of the first. The bands "
+    "are 2σ of each value. Much of that is the theory's error and the same in every scan, so changes along the series "
+    "are known better than the bands suggest."
+)
 
 
 class SeriesExperiment:
@@ -26,10 +34,13 @@ class SeriesExperiment:
         self.campaign = campaign
         self.settings = settings = campaign.series
         self.starts = read_starts(settings.structure, campaign.as_is)
+        self.names = [name_of_start(start) for start in self.starts]
         self.fixed = digest_of_starts(self.starts)
         self.sources = [split_group(source) for source in settings.spectra]
         if missing := [file for file, _ in self.sources if not Path(file).exists()]:
             raise AlxasError(f"{missing[0]}: no such spectrum file or folder.")
+        self.total = math.ceil(sum(1 for _ in self._spectra()) / settings.merge)
+        progress.note(f"A series of {self.total:,} scans.")
 
     def run(self, context: Context) -> Outcome:
         settings = self.settings
@@ -38,8 +49,7 @@ class SeriesExperiment:
                 self.starts, self.campaign.absorber, laboratory, settings,
                 self.campaign.feff.stated_edge, settings.use, settings.temperature, settings.window,
             )  # fmt: skip
-            total = sum(1 for _ in self._spectra())
-            table = series.run(merged_in_runs(self._spectra(), settings.merge), -(-total // settings.merge))
+            table = series.run(merged_in_runs(self._spectra(), settings.merge), self.total)
             runs = laboratory.feff_runs()
         if "r_factor" not in table:
             raise AlxasError(f"No scan of the series can be fitted. {table['name'][0]}: {table['remark'][0]}")
@@ -50,33 +60,55 @@ class SeriesExperiment:
             yield from read_spectra(file, group or self.settings.column)
 
     def _outcome(self, table: pd.DataFrame, runs: int) -> Outcome:
-        names = [name_of_start(start) for start in self.starts]
         good = table[table["fit_ok"]]
-        answer = f"{len(good)} of {len(table)} scans are fitted by {' and '.join(names)}."
+        report = Report(title=f"A series of {len(table):,} scans", answer=self._answer(table), warning=good.empty)
+        report.headlines = {"scans that fit": f"{len(good):,} of {len(table):,}", "FEFF runs": f"{runs:,}"}
+        summary = {"fit_ok": len(good) == len(table), "scans": len(table), "scans_fitted": len(good), "feff_runs": runs}
+        tables = {"series": table, "series_overview": table.filter(regex=_OVERVIEW).round(4)}
+        shown = Table(table="series_overview", caption="Each scan's verdict. tables/series.csv has all the shells.")
+        section = Section(title="Along the series", text=[_HOW], tables=[shown])
+        if not good.empty:
+            position, label = _axis(good)
+            tables["series_fitted"] = good.assign(position=position).sort_values("position", kind="stable")
+            section.figures = list(self._figures(good, label))
+        report.sections.append(section)
+        return Outcome(report, tables, summary)
+
+    def _answer(self, table: pd.DataFrame) -> str:
+        good = table[table["fit_ok"]]
+        answer = f"{len(good):,} of {len(table):,} scans are fitted by {' and '.join(self.names)}."
         if len(good) > 1:
-            answer += f" From {good['name'].iloc[0]} to {good['name'].iloc[-1]}, {_change(good, names)}."
+            first, last = good.iloc[0], good.iloc[-1]
+            answer += f" From {first['name']} to {last['name']}, {self._change(first, last)}."
         if len(good) < len(table):
             answer += " The others are not findings; tables/series.csv gives each one's reason."
-        report = Report(title=f"A series of {len(table)} scans", answer=answer, warning=good.empty)
-        report.headlines = {"scans that fit": f"{len(good)} of {len(table)}", "FEFF runs": f"{runs:,}"}
-        summary = {"fit_ok": len(good) == len(table), "scans": len(table), "scans_fitted": len(good), "feff_runs": runs}
-        axis, label = _axis(good)
-        plotted = good.assign(position=axis).sort_values("position", kind="stable")
-        overview = [
-            column
-            for column in table
-            if not column.endswith(("_2", "_3", "_2_sigma", "_3_sigma")) or "fraction" in column
-        ]
-        tables = {"series": table, "series_fitted": plotted, "series_overview": table[overview].round(5)}
-        text = (
-            "Each scan started from the last that fitted, and all share the amplitude and broadening of the first. "
-            "The error bars are of each value. Much of them is the theory's and the same in every scan, so changes "
-            "along the series are known better than they suggest."
-        )
-        shown = Table(table="series_overview", caption="Each scan's verdict; tables/series.csv has further shells.")
-        figures = list(_figures(plotted, names, label)) if len(good) else []
-        report.sections.append(Section(title="Along the series", text=[text], figures=figures, tables=[shown]))
-        return Outcome(report, tables, summary)
+        return answer
+
+    def _change(self, first: pd.Series, last: pd.Series) -> str:
+        if shares := self._share_columns():
+            return "; ".join(f"{name} goes from {first[one]:.2f} to {last[one]:.2f}" for one, name in shares.items())
+        return f"the nearest {first['neighbour']} goes from {first['distance']:.4f} to {last['distance']:.4f} Å"
+
+    def _share_columns(self) -> dict[str, str]:
+        """Each with its component's name; none for a lone structure."""
+        return {f"fraction_{number}": name for number, name in enumerate(self.names, 1) if len(self.names) > 1}
+
+    def _figures(self, good: pd.DataFrame, x_label: str) -> Iterator[Figure]:
+        def figure(columns: dict[str, str], y_label: str, caption: str) -> Figure:
+            curves = [Curve(column=column, label=label, band=f"{column}_sigma") for column, label in columns.items()]
+            return Figure(
+                table="series_fitted", x="position", x_label=x_label, y_label=y_label, curves=curves, caption=caption
+            )
+
+        if shares := self._share_columns():
+            yield figure(shares, "share of the absorbing atoms", "The fractions.")
+        structures = [name for name, start in zip(self.names, self.starts, strict=True) if isinstance(start, Atoms)]
+        for phase, name in enumerate(structures):
+            prefix = phase_prefix(phase)
+            neighbour = good[f"{prefix}neighbour"].iloc[0]
+            for quantity, y_label in _PLOTS.items():
+                if (good[f"{prefix}{quantity}_sigma"] > 0).any():
+                    yield figure({prefix + quantity: neighbour}, y_label, f"The nearest {neighbour} in {name}.")
 
 
 def _axis(table: pd.DataFrame) -> tuple[pd.Series, str]:
@@ -85,29 +117,3 @@ def _axis(table: pd.DataFrame) -> tuple[pd.Series, str]:
         return table["temperature"], "temperature (K)"
     named = pd.to_numeric(table["name"], errors="coerce")
     return (named, "the scan's name") if named.notna().all() else (table["number"], "scan")
-
-
-def _change(good: pd.DataFrame, names: list[str]) -> str:
-    first, last = good.iloc[0], good.iloc[-1]
-    if len(names) > 1:
-        columns = {name: f"fraction_{number}" for number, name in enumerate(names, 1)}
-        return "; ".join(f"{name} goes from {first[one]:.2f} to {last[one]:.2f}" for name, one in columns.items())
-    return f"the nearest {first['neighbour']} goes from {first['distance']:.4f} to {last['distance']:.4f} Å"
-
-
-def _figures(table: pd.DataFrame, names: list[str], x_label: str) -> Iterator[Figure]:
-    def figure(columns: dict[str, str], y_label: str, caption: str) -> Figure:
-        curves = [Curve(column=column, label=label, band=f"{column}_sigma") for column, label in columns.items()]
-        return Figure(
-            table="series_fitted", x="position", x_label=x_label, y_label=y_label, curves=curves, caption=caption
-        )
-
-    if len(names) > 1:
-        shares = {f"fraction_{number}": name for number, name in enumerate(names, 1)}
-        yield figure(shares, "share of the absorbing atoms", "The fractions.")
-    for quantity, y_label in _PLOTS.items():
-        for column in table.columns[table.columns.str.fullmatch(rf"(phase\d+_)?{quantity}")]:
-            prefix = column.removesuffix(quantity)
-            whose = f" of structure {prefix.strip('phase_') or 1}" * (len(names) > 1)
-            neighbour = table[f"{prefix}neighbour"].iloc[0]
-            yield figure({column: neighbour}, y_label, f"The nearest shell{whose}, of {neighbour}.")

@@ -48,10 +48,11 @@ def init(preset: Annotated[str, typer.Argument(help=f"One of {_PRESETS}.")]) -> 
         raise AlxasError(f"{preset!r} is no preset. {suggest(preset, presets())}")
     if (target := Path(source.name)).exists():
         raise AlxasError(f"{target} exists already. Move it away first.")
-    for file in source.parent.glob("inputs/*"):
-        if f"inputs/{file.name}" in source.read_text(encoding="utf-8") and not Path("inputs", file.name).exists():
-            Path("inputs").mkdir(exist_ok=True)
-            shutil.copyfile(file, Path("inputs", file.name))
+    for file in (path for path in source.parent.glob("inputs/**/*") if path.is_file()):
+        copy = file.relative_to(source.parent)
+        if f"inputs/{copy.parts[1]}" in source.read_text(encoding="utf-8") and not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
     shutil.copyfile(source, target)
     print(f"Wrote {target}. Edit it, then: alxas campaign run {target}")
 

@@ -24,9 +24,11 @@ _NEAR_EDGE_HOLDS = 0.003
 _NEAR_EDGE_HOLDS_BESIDE_EXAFS = 0.01  # where it says little of the geometry
 
 _DISORDER_HOLDS = 0.25
+_TEMPERATURE_HOLDS = 50.0  # K
 
 DECAY = 2.7  # above its edge, a level's absorption falls as this power of the energy
 _E0_OFFSET = 1.5  # eV
+_ABSURD = 1e6  # a χ that no step is accepted with. That of a trial far from the peak can overflow
 
 
 class Component(Protocol):
@@ -115,7 +117,8 @@ class Computed:
         """Takes over the paths and the solved near edge, where they were made from the same theory."""
         assert isinstance(other, Computed)
         paths = other.paths if other.exafs_inputs is self.exafs_inputs else None
-        return replace(self, paths=paths, solved=other.solved if other.theory is self.theory else None)
+        is_as_warm = abs(other.vibrations.temperature - self.vibrations.temperature) < _TEMPERATURE_HOLDS
+        return replace(self, paths=paths, solved=other.solved if other.theory is self.theory and is_as_warm else None)
 
     def thermal_part(self, batch: Estimate) -> np.ndarray:
         """(B, G) what disorder adds to the near-edge spectrum of atoms at rest, to first order."""
@@ -254,7 +257,8 @@ class Standard:
         return np.asarray(np.interp(energy - batch.parameters[f"{self.name}.shift"], spectrum.energy, spectrum.mu))
 
     def fine_structure(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
-        return self.near_edge(batch, energy) - 1
+        shifted = energy - batch.parameters[f"{self.name}.shift"]
+        return np.asarray(np.interp(shifted, self.scan.spectrum.energy, self.scan.fine_structure))
 
 
 def _interpolated(values: np.ndarray, k: np.ndarray) -> np.ndarray:
@@ -262,6 +266,7 @@ def _interpolated(values: np.ndarray, k: np.ndarray) -> np.ndarray:
     k = k.clip(*WAVE_NUMBERS[[0, -1]])
     left = (np.searchsorted(WAVE_NUMBERS, k) - 1).clip(0)
     rows = np.arange(len(values))[:, None]
-    cubic, square, linear, constant = CubicSpline(WAVE_NUMBERS, values, axis=1).c[:, left, rows]
+    bounded = np.nan_to_num(values, nan=_ABSURD).clip(-_ABSURD, _ABSURD)
+    cubic, square, linear, constant = CubicSpline(WAVE_NUMBERS, bounded, axis=1).c[:, left, rows]
     x = k - WAVE_NUMBERS[left]
     return np.asarray(((cubic * x + square) * x + linear) * x + constant)

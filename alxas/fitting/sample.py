@@ -15,6 +15,8 @@ FRACTIONS = "fractions"
 class Sample:
     name: str
     components: Sequence[Component]
+    absent: int | None = None
+    """The place of a component whose fraction is held at zero."""
 
     @property
     def computed(self) -> list[Computed]:
@@ -31,7 +33,9 @@ class Sample:
     def fractions(self, batch: Estimate) -> np.ndarray:
         """(B, components), adding up to 1. Nothing keeps them positive, so an absent one scatters about zero."""
         departures = batch.parameters.get(f"{self.name}.{FRACTIONS}", np.zeros((batch.count, 1)))
-        return np.asarray(1 / len(self.components) + departures - departures.mean(axis=1, keepdims=True))
+        is_free = np.arange(len(self.components)) != self.absent
+        centred = departures - departures[:, is_free].mean(axis=1, keepdims=True)
+        return np.asarray(is_free * (1 / is_free.sum() + centred))
 
     def mixed(self, batch: Estimate, curves: Callable[[Component], np.ndarray]) -> np.ndarray:
         """(B, P) the components' curves (B, P), by their fractions."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.interpolate import BSpline
 
 from alxas.errors import AlxasError
 from alxas.fitting.noise import white_noise
@@ -62,6 +64,22 @@ class Scan:
     @property
     def k_max(self) -> float:
         return float(wave_number(self.end - self.position))
+
+    @cached_property
+    def fine_structure(self) -> np.ndarray:
+        """At the spectrum's energies, μ less a spline that is too stiff to follow a neighbour; 0 far below K_SPLIT.
+
+        The knots are those of Newville and others, Phys. Rev. B 47, 14126 (1993), for a background up to 1 Å.
+        """
+        k = wave_number(self.spectrum.energy - self.position)
+        inside = (k > K_SPLIT - 1) & (self.spectrum.energy <= self.end)
+        first, last = k[inside][[0, -1]]
+        knots = np.pad(np.linspace(first, last, max(round(2 * (last - first) / np.pi) - 2, 2)), 3, mode="edge")
+        basis = BSpline.design_matrix(k[inside], knots, 3).toarray()
+        mu = self.spectrum.mu[inside]
+        chi = np.zeros(len(k))
+        chi[inside] = mu - basis @ np.linalg.lstsq(basis, mu)[0]
+        return chi
 
     def exafs(self, window: tuple[float, float] | None = None) -> Points | None:
         """The points for the paths, averaged in even bins of k; None where too few lie in the window."""

@@ -73,6 +73,9 @@ def prior_objections(fit: Fit) -> list[str]:
             if kind in meanings and (pulls if kind in _BLURS else np.abs(pulls)).max() > WORST_PULL:
                 needs.append(meanings[kind])
     objections = [f"the fit needs {' and '.join(dict.fromkeys(needs))} far from what physics allows"] if needs else []
+    fractions, sigmas = fit.measured(fit.posterior.targets[0].sample.fractions)
+    if (fractions < -np.hypot(WORST_PULL * sigmas, USUAL_PATH_ERROR)).any():
+        objections.append(f"the fit needs a share of {fractions.min():.2f} of component {fractions.argmin() + 1}")
     for phase, state in zip(fit.posterior.phases, fit.estimate.states, strict=True):
         if np.abs(phase.restraints.residuals(state[None])).max(initial=0) > WORST_PULL:
             objections.append("the fit had to strain the starting structure's bonding far beyond the restraints")

@@ -51,6 +51,11 @@ class Problem:
         return tuple(one.phase.geometry.start if one.computed is None else one.computed for one in self.benches)
 
     @property
+    def has_begun(self) -> bool:
+        """Whether FEFF has computed every phase in full."""
+        return all(bench.labels for bench in self.benches)
+
+    @property
     def uses_models(self) -> bool:
         return any(one.fits_near_edge for one in self.observations)
 
@@ -71,10 +76,15 @@ class Problem:
         if not self.benches or not any(one.exafs for one in self.observations):
             return None
         for bench in self.benches:
-            bench.survey()
+            if not bench.exafs_inputs:
+                bench.survey()
         with_exafs = [one.paths_alone() for one in self.observations if one.exafs]
         if all(one.absorber in bench.exafs_inputs for one in with_exafs for bench in self.benches):
-            self.last = Problem(self.members, with_exafs).fit()
+            quick = Problem(self.members, with_exafs)
+            quick.fit()
+            if quick.is_hopeless():
+                quick.try_small_particles()
+            self.last, self.finite = quick.last, quick.finite
         return self.last
 
     def begin(self) -> None:
@@ -102,8 +112,8 @@ class Problem:
             bench.surrogate.resume(bench.equipment.folder.path / MODEL)
 
     def forget(self) -> None:
-        """The next fit searches afresh, from the geometries that FEFF computed."""
-        self.last, self._is_located = None, False
+        """The next fit searches afresh, from the geometries that FEFF computed, and as bulk."""
+        self.last, self._is_located, self.finite = None, False, frozenset()
 
     def checked(self, only_if_unsure: bool = False) -> Fit:
         """Has FEFF compute each phase where the fit put it, and fits again, until the two agree.
@@ -124,9 +134,7 @@ class Problem:
     def _is_due(self, index: int, only_if_unsure: bool) -> bool:
         assert self.last
         bench, state, target = self.benches[index], self.states[index], self.last.posterior.targets[0]
-        fractions, sigmas = self.last.measured(target.sample.fractions)
-        place = next(place for place, member in enumerate(self.members) if member is bench)
-        if bench.is_checked(state) or fractions[place] < 2 * sigmas[place]:
+        if bench.is_checked(state) or not self.last.is_present(index):
             return False
         if not only_if_unsure or bench.has_left(state):
             return True
@@ -151,14 +159,22 @@ class Problem:
             self.observations, self.last, self._is_located = alone.observations, fitted, True
 
     def try_small_particles(self) -> Fit:
-        """Lets a lone crystal lack neighbours as small spheres do, if the scan is decisively likelier so."""
+        """Lets each crystal lack neighbours as small spheres do, if the scan is decisively likelier so."""
         assert self.last
-        bulk = self.last
-        if len(self.members) == 1 and self.benches[0].phase.geometry.atoms.pbc.all() and self.observations[0].is_long:
-            self.finite = frozenset({0})
-            if self.fit().log_evidence < bulk.log_evidence + _DECISIVE:
-                self.finite, self.last = frozenset(), bulk
+        for index, bench in enumerate(self.benches):
+            if bench.phase.geometry.atoms.pbc.all() and self.observations[0].is_long and self.last.is_present(index):
+                present, was_finite = self.last, self.finite
+                self.finite ^= {index}
+                gain = self.fit().log_evidence - present.log_evidence
+                if gain < (-_DECISIVE if index in was_finite else _DECISIVE):
+                    self.finite, self.last = was_finite, present
         return self.last
+
+    def observe(self, observation: Observation) -> None:
+        """Goes on to another scan of the same sample."""
+        self.observations = [observation]
+        if self.has_begun:
+            self._drop_exafs_without_theory()
 
     def posterior(self, states: Sequence[np.ndarray]) -> Posterior:
         before = {target.sample.name: target for target in self.last.posterior.targets} if self.last else {}

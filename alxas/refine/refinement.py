@@ -9,6 +9,7 @@ from ase import Atoms
 
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
+from alxas.files import digest
 from alxas.fitting import chains
 from alxas.fitting.optimiser import settled
 from alxas.fitting.parameters import Estimate
@@ -30,7 +31,7 @@ from alxas.refine.problem import Problem
 from alxas.refine.proposer import ChainProposer
 from alxas.refine.result import Refinement
 from alxas.spectra.measured import Spectrum
-from alxas.structures.sites import Site, name_of, sites_of
+from alxas.structures.sites import Site, geometry_key, name_of, sites_of
 
 LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 6, "audit": 0.0, "overlap": False}
 """Budget and batch are per absorbing site."""
@@ -106,12 +107,14 @@ class Refiner:
     def equipment_in(self, laboratory: Laboratory) -> list[Equipment]:
         """A lone structure works in the laboratory's own folder, and each of several in one below it."""
         names = [f"{number}-{name_of(phase.geometry.atoms)}" for number, phase in enumerate(self.phases, 1)]
-        return [
-            laboratory.equipment(
-                self.like(index), list(self.absorbers[index]), self.edge, name if len(names) > 1 else None
-            )
-            for index, name in enumerate(names)
-        ]
+        return [self.equipment(index, laboratory, name if len(names) > 1 else None) for index, name in enumerate(names)]
+
+    def equipment(self, phase: int, laboratory: Laboratory, folder_name: str | None) -> Equipment:
+        """For one structure. Its folder then refuses any other."""
+        equipment = laboratory.equipment(self.like(phase), list(self.absorbers[phase]), self.edge, folder_name)
+        start = [one for one in self.starts if isinstance(one, Atoms)][phase]
+        equipment.folder.fix({"the structure's digest": geometry_key(start)})
+        return equipment
 
     def problem(self, equipment: Sequence[Equipment]) -> Problem:
         benches = iter([Bench(*parts) for parts in zip(self.phases, self.absorbers, equipment, strict=True)])
@@ -175,13 +178,23 @@ class Refiner:
         given = bench.equipment.loop
         return LoopSettings(**defaults | (given.model_dump(exclude_unset=True) if given else {}))
 
+    def _conditions(self, bench: Bench) -> dict[str, Any]:
+        """A result stands for as long as these do. Another scan is fitted afresh, on the same labels."""
+        scans = [*(one.scan for one in self.observations), *self.standards]
+        return {
+            "loop": self._loop_settings(bench).model_dump(),
+            "scans": digest(part for scan in scans for part in scan.spectrum.content),
+            "taken as": [f"{one.use} {one.temperature} {one.measurement.window}" for one in self.observations],
+            "components": len(self.starts),
+        }
+
     def _save(self, problem: Problem, samples: list[np.ndarray]) -> None:
         assert problem.last
         for bench in problem.benches:
             bench.save_models()
         for bench in problem.benches[:1]:
             bench.notes.result = {
-                "loop": self._loop_settings(bench).model_dump(),
+                "conditions": self._conditions(bench),
                 "estimate": problem.last.estimate.to_json(),
                 "by_paths": all(one.by_paths for one in problem.observations),
                 "finite": sorted(problem.finite),
@@ -192,11 +205,7 @@ class Refiner:
     def _resumed(self, problem: Problem) -> list[np.ndarray] | None:
         """The samples of a run that came to its end with these settings; the problem is then at its peak."""
         first = problem.benches[0] if problem.benches else None
-        if (
-            first is None
-            or not (saved := first.notes.result)
-            or saved.get("loop") != self._loop_settings(first).model_dump()
-        ):
+        if first is None or not (saved := first.notes.result) or saved.get("conditions") != self._conditions(first):
             return None
         problem.resume()
         try:

@@ -1,14 +1,16 @@
 """What a refinement found, and whether it is to be believed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from ase import Atoms
 
+from alxas.fitting.components import Computed
 from alxas.fitting.curves import ExafsCurves, NearEdgeCurves, curves_of
 from alxas.fitting.findings import Quantity, findings, quantities
+from alxas.fitting.fractions import fractions_of
 from alxas.fitting.optimiser import Fit
 from alxas.fitting.settings import Freedom
 from alxas.fitting.shells import shell_table
@@ -69,6 +71,8 @@ class PhaseResult:
     quantities: list[Quantity]
     findings: pd.DataFrame
     shells: pd.DataFrame
+    is_present: bool = True
+    """False for a phase of a mixture whose fraction is zero within 2σ. Its distances then only repeat the start."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,11 @@ class Refinement:
         objections = [reason for edge in edges if (reason := edge.objection)] + prior_objections(fit)
         samples = samples or [np.empty((0, *state.shape)) for state in fit.estimate.states]
         phases = [_phase_result(fit, index, freedom, states, not objections) for index, states in enumerate(samples)]
-        fractions, sigmas = fit.measured(fit.posterior.targets[0].sample.fractions)
-        return cls(phases, edges, fractions.clip(0) / fractions.clip(0).sum(), sigmas, objections, fit)
+        fractions, sigmas = fractions_of(fit)
+        is_computed = [isinstance(one, Computed) for one in fit.posterior.targets[0].sample.components]
+        are_present = (fractions > 2 * sigmas)[is_computed].tolist()
+        phases = [replace(phase, is_present=is_present) for phase, is_present in zip(phases, are_present, strict=True)]
+        return cls(phases, edges, fractions, sigmas, objections, fit)
 
     @property
     def fit_ok(self) -> bool:
@@ -135,4 +142,5 @@ def _phase_result(fit: Fit, index: int, freedom: Freedom, states: np.ndarray, is
         table["status"] = "no finding"
     shells = pd.concat([shell_table(fit, one, states) for one in components.values()], ignore_index=True)
     structure = geometry.structure(fit.estimate.states[index])
-    return PhaseResult(geometry.atoms, structure, list(map(geometry.structure, states)), states, wanted, table, shells)
+    samples = list(map(geometry.structure, states))
+    return PhaseResult(geometry.atoms, structure, samples, states, wanted, table, shells)
