@@ -187,10 +187,11 @@ def gold(setup: Setup) -> None:
     shares = table.filter(regex=r"^fraction_\d$")
     print("Fractions of", ", ".join(one.name for one in standards))
     print(table.filter(regex="name|fit_ok|fraction|remark").round(3).to_string())
-    if setup.larch_python:
-        larch = np.array(setup.larch(task="linear_combinations", scans=as_lists(scans), standards=as_lists(standards)))
+    task = {"task": "linear_combinations", "scans": as_lists(scans), "standards": as_lists(standards)}
+    for reach in (30, 100) if setup.larch_python else ():
+        larch = np.array(setup.larch(reach=reach, **task))
         apart = np.abs(shares.to_numpy() - larch)
-        print(f"Larch:\n{larch.round(3)}")
+        print(f"Larch, to {reach} eV above the edge:\n{larch.round(3)}")
         print(f"{(apart <= 0.1).sum()} of {apart.size} are within 0.1 of Larch's; the worst is {apart.max():.3f} off.")
 
 

@@ -22,14 +22,14 @@ def normalised(energy: list[float], mu: list[float]) -> Group:
     return group
 
 
-def linear_combinations(scans: list, standards: list) -> list[list[float]]:
-    """Athena's defaults: normalised μ from 20 eV below the edge to 30 above, with weights that add up to 1."""
+def linear_combinations(scans: list, standards: list, reach: float) -> list[list[float]]:
+    """Of normalised μ from 20 eV below the edge to `reach` above it, with weights that add up to 1."""
     components = [normalised(*one) for one in standards]
     for number, component in enumerate(components):
         component.filename = component.groupname = f"standard{number}"
     fractions = []
     for scan in (normalised(*one) for one in scans):
-        limits = {"xmin": scan.e0 - 20, "xmax": scan.e0 + 30, "minvals": [0] * len(components)}
+        limits = {"xmin": scan.e0 - 20, "xmax": scan.e0 + reach, "minvals": [0] * len(components)}
         fit = lincombo_fit(scan, components, arrayname="norm", sum_to_one=True, **limits)
         fractions.append([float(fit.weights[one.filename]) for one in components])
     return fractions

@@ -242,19 +242,19 @@ def _has_lost_amplitude(problem: Problem) -> bool:
 
 
 def _row_of(result: Refinement) -> Row:
-    """A scan that does not fit has no findings."""
+    """A scan that does not fit has no shells. It keeps its fractions, which show where the sample was heading."""
     edge = result.edges[0]
     row = {"temperature": edge.observation.temperature, "fit_ok": result.fit_ok, "r_factor": edge.r_after}
-    return row | (_findings(result) if result.fit_ok else {}) | {"remark": "; ".join(result.objections)}
-
-
-def _findings(result: Refinement) -> Row:
-    """`distance` is of the first structure's nearest shell, `distance_2` of its next, and `phase2_distance` of the
-    second structure's nearest. The shells of a phase that is absent are NaN."""
-    row: Row = {}
     if len(result.fractions) > 1:
         for number, (share, sigma) in enumerate(zip(result.fractions, result.fraction_sigmas, strict=True), 1):
             row |= {f"fraction_{number}": share, f"fraction_{number}_sigma": sigma}
+    return row | (_shells(result) if result.fit_ok else {}) | {"remark": "; ".join(result.objections)}
+
+
+def _shells(result: Refinement) -> Row:
+    """`distance` is of the first structure's nearest shell, `distance_2` of its next, and `phase2_distance` of the
+    second structure's nearest. The shells of a phase that is absent are NaN."""
+    row: Row = {}
     for index, phase in enumerate(result.phases):
         prefix = phase_prefix(index)
         for number, shell in enumerate(phase.shells.head(_SHELLS_KEPT).to_dict("records"), 1):

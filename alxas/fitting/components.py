@@ -241,13 +241,20 @@ class Computed:
 
 @dataclass(frozen=True)
 class Standard:
-    """A measured spectrum, whose energies may have been calibrated a little otherwise."""
+    """A measured spectrum, whose energies may have been calibrated a little otherwise.
+
+    Its EXAFS may be a little stronger or weaker in the sample, whose thickness, temperature and grain size differ.
+    """
 
     name: str
     scan: Scan
 
     def priors(self, poorness: float | None, has_exafs: bool) -> Priors:
-        return {f"{self.name}.shift": Prior.of(0, 0.3)}
+        priors = {f"{self.name}.shift": Prior.of(0, 0.3)}
+        if has_exafs:
+            priors[f"{self.name}.log_amplitude"] = Prior.of(0, 0.1)
+            priors[f"{self.name}.further_sigma2"] = Prior.of(0, 0.0015)
+        return priors
 
     def centred_on(self, estimate: Estimate) -> Self:
         return self
@@ -258,7 +265,9 @@ class Standard:
 
     def fine_structure(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
         shifted = energy - batch.parameters[f"{self.name}.shift"]
-        return np.asarray(np.interp(shifted, self.scan.spectrum.energy, self.scan.fine_structure))
+        chi = np.interp(shifted, self.scan.spectrum.energy, self.scan.fine_structure)
+        damping = 2 * batch.parameters[f"{self.name}.further_sigma2"] * wave_number(energy - self.scan.position) ** 2
+        return np.asarray(chi * np.exp(batch.parameters[f"{self.name}.log_amplitude"] - damping))
 
 
 def _interpolated(values: np.ndarray, k: np.ndarray) -> np.ndarray:
