@@ -57,7 +57,8 @@ class ChiAverage:
 
         error = mean.share(mean.sampling_sigma)
         outcome.summary |= {"chi_sites": mean.sites, "chi_sampling_error": error}
-        outcome.report.answer += f" average.chi holds its χ(k), with S0² = 1 and a sampling error of {error:.1%}."
+        accuracy = f"a sampling error of {error:.1%}" if mean.sites > 1 else "from one site alone"
+        outcome.report.answer += f" average.chi holds its χ(k), with S0² = 1 and {accuracy}."
         text = (
             f"The mean over {mean.sites:,} of the {sample.seen:,} sites, drawn at random. The sampling error is that "
             f"of k²χ from k = {K_RANGE[0]:g} to {K_RANGE[1]:g} Å⁻¹, by block averages. The only disorder is that of "
