@@ -81,6 +81,21 @@ def test_a_wrong_structure_is_objected_to(start):
     assert result.log_evidence < right.log_evidence - 10
 
 
+def test_a_short_and_noisy_scan_still_gets_a_verdict():
+    _, shells, curves = fitted(NICKEL, nickel(k_max=5.0, noise=0.03))
+    assert exafs_objection(curves) is None
+    assert abs(shells["distance"][0] - FIRST_SHELL) < 3 * shells["distance_sigma"][0]
+
+
+def test_a_scan_that_strides_over_the_edge_is_fitted_by_paths_alone():
+    scan = nickel()
+    energy = np.arange(EDGE - 99, EDGE + 700, 3.0)
+    coarse = alxas.Measurement(alxas.Spectrum(energy, np.interp(energy, scan.energy, scan.mu)), "Ni")
+    (observation,) = alxas.Refiner(NICKEL, [coarse]).observations
+    assert observation.is_long
+    assert not observation.fits_near_edge
+
+
 def test_the_range_ends_before_another_edge():
     scan = nickel(k_max=17.0)
     assert Scan.of(scan, "Ni").k_max > 16.5

@@ -228,6 +228,11 @@ def test_the_prior_holds_every_structure_but_lets_its_scale_return(atoms, keep_s
     assert min(cost(0.8, 0.8, 0.8), cost(1.2, 1.2, 1.2), cost(1, 1, 1.4)) > 2
 
 
+def test_an_atom_with_no_covalent_bond_is_tied_to_its_nearest():
+    geometry = Geometry(Atoms("Kr2", [[0, 0, 0], [0, 0, 4.0]]))
+    assert [one.name for one in quantities(geometry, alxas.Freedom())] == ["Kr0–Kr1"]
+
+
 def test_equal_bonds_are_one_piece_of_knowledge():
     def curvature(atoms):
         geometry, freedom = Geometry(atoms), alxas.Freedom()

@@ -31,7 +31,9 @@ def fit_outcome(result: Refinement, starts: Sequence[Start]) -> Outcome:
     title = f"Refinement of {names[0]}" if len(starts) == 1 else f"A mixture of {', '.join(names)}"
     report = Report(title=title, answer=_answer(result, names), warning=not result.fit_ok)
     edges = [_edge_summary(result, number) for number in range(len(result.edges))]
-    outcome = Outcome(report, {}, {"fit_ok": result.fit_ok, "objections": result.objections, "edges": edges})
+    outcome = Outcome(
+        report, {}, {"fit_ok": result.fit_ok, "objections": result.objections, "edges": edges, "shells": []}
+    )
     if len(starts) > 1:
         _add_fractions(outcome, result, names)
     _add_structures(outcome, result, structure_names)
@@ -41,7 +43,7 @@ def fit_outcome(result: Refinement, starts: Sequence[Start]) -> Outcome:
         report.sections.append(_fit_section(outcome, result, number))
     if result.fit_ok:
         report.sections.append(_parameter_section(outcome, result))
-    report.sections.append(Section(title="Method", text=[_method(edge, bool(result.phases)) for edge in result.edges]))
+    report.sections.append(Section(title="Method", text=[_method(edge, result) for edge in result.edges]))
     return outcome
 
 
@@ -64,9 +66,9 @@ def _answer(result: Refinement, names: list[str]) -> str:
     if found.empty:
         return "The structure fits the scan, but the scan determines none of the absorber's distances."
     if result.edges[0].exafs:
-        shells = result.shells.head(_MOST_SHELLS_TOLD).itertuples(index=False)
-        lengths = [f"{row[2]:.3g} {row.neighbour} at {row.distance:.3f} ± {row.distance_sigma:.3f} Å" for row in shells]
         absorber = result.edges[0].observation.absorber
+        shells = result.shells[result.shells["absorber"] == absorber].head(_MOST_SHELLS_TOLD).itertuples(index=False)
+        lengths = [f"{row[2]:.3g} {row.neighbour} at {row.distance:.3f} ± {row.distance_sigma:.3f} Å" for row in shells]
         return f"The structure fits the scan. Around {absorber}, with 1σ: {'; '.join(lengths)}."
     rows = found.round(5).drop_duplicates(["refined", "sigma"]).head(6).itertuples()
     lengths = [f"{row.quantity} = {row.refined:.3f} ± {row.sigma:.3f} Å" for row in rows]
@@ -150,9 +152,10 @@ def _parameter_section(outcome: Outcome, result: Refinement) -> Section:
     return Section(title="Other parameters", tables=tables)
 
 
-def _method(edge: EdgeResult, is_computed: bool) -> str:
+def _method(edge: EdgeResult, result: Refinement) -> str:
     """A paragraph that can go into a paper."""
     observation, exafs, near_edge = edge.observation, edge.exafs, edge.near_edge
+    is_computed = bool(result.phases)
     ranges = []
     if near_edge:
         how = " by full multiple scattering" * is_computed
@@ -162,17 +165,20 @@ def _method(edge: EdgeResult, is_computed: bool) -> str:
         ranges.append(f"the fine structure from k = {exafs.k[0]:.1f} to {exafs.k[-1]:.1f} Å⁻¹{how}")
     text = f"The {observation.absorber} {observation.scan.edge}-edge scan was fitted with alxas {version('alxas')}: "
     text += f"{' and '.join(ranges)}. "
-    if is_computed:
+    if result.from_feff is not None:
         text += (
-            "Phase shifts came from FEFF's self-consistent potentials at the refined geometry. Each kind of pair was "
-            f"an Einstein oscillator at {observation.temperature:g} K, whose stiffness gave its σ², its third "
-            "cumulant and its motion across the bond. "
+            "Phase shifts came from FEFF's potentials, for a geometry whose bonds were within "
+            f"{max(result.from_feff, 0.001):.1%} of the result's. "
         )
+    if is_computed:
+        gave = "its σ², its third cumulant and its motion across the bond" if exafs else "its σ²"
+        text += f"Each kind of pair was an Einstein oscillator at {observation.temperature:g} K, which gave {gave}. "
+    others = ["the edge step", "the broadening"] * bool(near_edge) + ["the amplitude"] * bool(exafs)
+    scored = f"the transform of {fit_figures.CHI_K} from 1 to {exafs.farthest_scored:.1f} Å" if exafs else "μ(E)"
     return text + (
-        "The edge step, background, energy shift and broadening were fitted at the same time, under physical priors. "
-        "Error bars are one standard deviation of the posterior, and include the noise and the theory's error as the "
-        f"residual shows it. The R-factor is {edge.r_after:.3g}, "
-        + (f"for the transform of {fit_figures.CHI_K} from 1 to 5 Å." if exafs else "for μ(E).")
+        f"The energy shift, {', '.join(others)} and the background were fitted at the same time, under physical "
+        "priors. Error bars are one standard deviation of the posterior, and include the noise and the theory's error "
+        f"as the residual shows it. The R-factor is {edge.r_after:.3g}, for {scored}."
     )
 
 

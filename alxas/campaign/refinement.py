@@ -35,7 +35,8 @@ class RefineExperiment:
         measurements = [self._measurement(target) for target in settings.targets]
         energy = None
         if settings.energy:
-            energy = EnergyPrior(_calculator(settings.energy), settings.temperature or _USUAL_TEMPERATURE)
+            temperature = _USUAL_TEMPERATURE if settings.temperature is None else max(settings.temperature, 1.0)
+            energy = EnergyPrior(_calculator(settings.energy), temperature)
         self.refiner = Refiner(
             starts, measurements, settings, settings, energy, campaign.feff.stated_edge,
             use=settings.use, temperature=settings.temperature,

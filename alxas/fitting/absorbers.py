@@ -29,8 +29,7 @@ class Absorbers:
     @cached_property
     def clusters(self) -> list[Links]:
         """From each site to itself and to all atoms that a path can reach, nearest first."""
-        around = (cluster_around(site, _MARGIN * PATH_RADIUS) for site in self.sites(self.geometry.start))
-        return [Links(np.full(len(one.indices), one.indices[0]), one.indices, one.images) for one in around]
+        return [cluster_around(site, _MARGIN * PATH_RADIUS).links for site in self.sites(self.geometry.start)]
 
     def numbers(self, cluster: Links) -> np.ndarray:
         return np.asarray(self.geometry.atoms.numbers[cluster.second])

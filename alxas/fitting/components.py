@@ -121,9 +121,9 @@ class Computed:
         return replace(self, paths=paths, solved=other.solved if other.theory is self.theory and is_as_warm else None)
 
     def thermal_part(self, batch: Estimate) -> np.ndarray:
-        """(B, G) what disorder adds to the near-edge spectrum of atoms at rest, to first order."""
+        """(B, G) what disorder adds to the near-edge spectrum of atoms at rest."""
         assert self.solved
-        return np.asarray(batch.parameters[f"{self.name}.disorder"] * self.solved.by_disorder)
+        return self.solved.thermal_part(batch.parameters[f"{self.name}.disorder"])
 
     def instrument(self, estimate: Estimate) -> Instrument:
         return Instrument(

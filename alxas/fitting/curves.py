@@ -85,7 +85,7 @@ class ExafsCurves(Curves):
         )
 
     def r_factor(self, curve: np.ndarray) -> float:
-        """Σ|data − fit|² / Σ|data|² over χ(R), from 1 to 5 Å."""
+        """Σ|data − fit|² / Σ|data|² over χ(R), from 1 Å to `farthest_scored`."""
         return self._power(self.measured - curve) / self._power(self.chi(self.measured))
 
     @property
@@ -110,10 +110,14 @@ class ExafsCurves(Curves):
         return float(DISTANCES[self._scored][excess.argmax()]), float(excess.max())
 
     @property
+    def farthest_scored(self) -> float:
+        """Å, a peak's width below the paths that are left out."""
+        return float(min(5.0, 5.4 - np.pi / (self.k[self.informative - 1] - self.k[0])))
+
+    @property
     def _scored(self) -> np.ndarray:
-        """(R,) above the background, and a peak's width below the paths that are left out."""
-        width = np.pi / (self.k[self.informative - 1] - self.k[0])
-        return (DISTANCES >= 1.0) & (min(5.0, 5.4 - width) >= DISTANCES)
+        """(R,) from above the background."""
+        return np.asarray(DISTANCES.clip(1.0, self.farthest_scored) == DISTANCES)
 
     def _power(self, chi: np.ndarray) -> float:
         return float(np.square(np.abs(self.transform(chi))[..., self._scored]).sum())
@@ -134,7 +138,7 @@ def curves_of(fit: Fit, target: int) -> tuple[NearEdgeCurves | None, ExafsCurves
             e0 = float(computed[0].exafs_e0(fit.estimate[None])[0, 0]) if computed else one.position
             shells = [shell_waves(component, fit.estimate, one.points.energy) for component in computed]
             k = wave_number(one.points.energy - e0)
-            exafs = ExafsCurves(**shared, k=k, informative=_informative(refined - 1, noise), shells=shells)
+            exafs = ExafsCurves(**shared, k=k, informative=_informative(k, refined - 1, noise), shells=shells)
     return near_edge, exafs
 
 
@@ -157,7 +161,8 @@ def _shared(one: Range, noise: Noise, refined: np.ndarray, start: np.ndarray) ->
     }
 
 
-def _informative(chi: np.ndarray, noise: Noise) -> int:
-    """Up to the last point after which the fit is nowhere twice the scan's own errors; at least 40% of them."""
+def _informative(k: np.ndarray, chi: np.ndarray, noise: Noise) -> int:
+    """Up to the last point after which the fit is nowhere twice the scan's own errors; at least those
+    within 4/Å of the first, since a transform needs some width."""
     above = np.flatnonzero(np.abs(chi - chi.mean()) > 2 * np.hypot(noise.white, noise.size(DRIFT)))
-    return int(max(above.max(initial=0) + 1, 0.4 * len(chi)))
+    return int(max(above.max(initial=0) + 1, np.searchsorted(k, k[0] + 4)))

@@ -71,10 +71,10 @@ class Geometry:
 
     @cached_property
     def bonds(self) -> Links:
-        """Covalent bonds. In a crystal, an atom that has none is bonded to its nearest neighbours."""
+        """Covalent bonds. An atom that has none is bonded to its nearest neighbours."""
         covalent = self.links(BONDED)
         lone = ~np.isin(np.arange(len(self.atoms)), [covalent.first, covalent.second])
-        if not self.periodic or not lone.any():
+        if not lone.any():
             return covalent
         near = self.links(_FARTHEST_CONTACT)
         lengths = self.start_lengths(near)

@@ -102,17 +102,12 @@ def _nearest_shells(fit: Fit) -> Iterator[_Named]:
 
 
 def _nearest_shell(component: Computed) -> Iterator[_Named]:
-    shell, geometry = shells_of(component)[0], component.phase.geometry
+    shell = shells_of(component)[0]
     pair = f"{component.scan.absorber}–{shell.neighbour}"
 
     def distance(batch: Estimate) -> np.ndarray:
-        return np.asarray(geometry.lengths(batch.states[component.index], shell.links).mean(axis=1, keepdims=True))
-
-    def variance(batch: Estimate) -> np.ndarray:
-        return np.asarray(
-            component.vibrations.cumulants(batch.parameters).along[:, shell.kinds].mean(axis=1, keepdims=True)
-        )
+        return shell.distance(component, batch.states[component.index])[:, None]
 
     yield _Named("distance", f"{pair} distance", "Å", distance)
     if component.paths:
-        yield _Named("sigma2", f"{pair} σ²", "Å²", variance)
+        yield _Named("sigma2", f"{pair} σ²", "Å²", lambda batch: shell.variance(component, batch)[:, None])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -83,14 +84,22 @@ class NearEdge:
         """(B, G) for states (B, N + 3, 3) and factors (B, 1) on σ²."""
         if self.by_state is None:
             rows, which = distinct_rows(states)
-            solved = self._solved(states[rows])[which]
+            solved = self._solved(states[rows], self.disorder)[which]
         else:
             solved = self.spectrum + (states - self.state).reshape(len(states), -1) @ self.by_state
         return np.asarray(solved + (disorder - self.disorder) * self.by_disorder + self.theory.correction)
 
-    def _solved(self, states: np.ndarray) -> np.ndarray:
+    def thermal_part(self, disorder: np.ndarray) -> np.ndarray:
+        """(B, G) what these factors (B, 1) on σ² add to the spectrum of atoms at rest."""
+        return np.asarray(self.spectrum - self._at_rest + (disorder - self.disorder) * self.by_disorder)
+
+    @cached_property
+    def _at_rest(self) -> np.ndarray:
+        return np.asarray(self._solved(self.state[None], 0.0)[0])
+
+    def _solved(self, states: np.ndarray, disorder: float) -> np.ndarray:
         spectra = [
-            site.spectra(self.absorbers.geometry.vectors(states, site.cluster), self.disorder * sigma2)
+            site.spectra(self.absorbers.geometry.vectors(states, site.cluster), disorder * sigma2)
             for site, sigma2 in zip(self.theory.sites, self.variances, strict=True)
         ]
         return np.tensordot(self.absorbers.weights, spectra, 1)

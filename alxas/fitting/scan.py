@@ -31,7 +31,7 @@ BELOW_EDGE = 8.0  # eV that the near-edge range starts below the edge
 _K_STEP = 0.05  # 1/Å, the width of a bin
 _BEFORE_NEXT_EDGE = 30.0  # eV, for its lifetime's tail, its pre-edge peaks and its chemical shift
 _MOST_NEAR_EDGE_POINTS = 300
-_FEWEST_POINTS = 15
+FEWEST_POINTS = 15
 
 
 @dataclass(frozen=True)
@@ -89,15 +89,19 @@ class Scan:
         inside = (self.spectrum.energy >= first) & (self.spectrum.energy <= last)
         k = wave_number(self.spectrum.energy[inside] - self.position)
         filled, bins = np.unique(np.floor(k / _K_STEP), return_inverse=True)
-        if len(filled) < _FEWEST_POINTS or np.ptp(k) < K_FEWEST_FOR_PATHS:
+        if len(filled) < FEWEST_POINTS or np.ptp(k) < K_FEWEST_FOR_PATHS:
             return None
         energy, mu = self._binned(inside, bins)
         return Points(energy, mu, white_noise(wave_number(energy - self.position), mu))
 
+    def count(self, first: float, last: float) -> int:
+        """Of the points between two energies."""
+        return int(((self.spectrum.energy >= first) & (self.spectrum.energy <= last)).sum())
+
     def near_edge(self, first: float, last: float) -> Points:
         inside = (self.spectrum.energy >= first) & (self.spectrum.energy <= min(last, self.end))
         count = int(inside.sum())
-        if count < _FEWEST_POINTS:
+        if count < FEWEST_POINTS:
             raise AlxasError(f"only {count} points lie between {first:g} and {min(last, self.end):g} eV.")
         energy, mu = self._binned(inside, np.arange(count) // -(-count // _MOST_NEAR_EDGE_POINTS))
         return Points(energy, mu, white_noise(energy, mu))

@@ -29,6 +29,17 @@ class Shell:
     places: np.ndarray  # (n, 2) the site, and the row in its cluster
     kinds: np.ndarray  # (n,) among the vibrations' kinds of pair
 
+    def distance(self, component: Computed, states: np.ndarray) -> np.ndarray:
+        """(B,) the mean in Å, between mean positions."""
+        return np.asarray(np.average(component.phase.geometry.lengths(states, self.links), 1, self.weights))
+
+    def variance(self, component: Computed, batch: Estimate) -> np.ndarray:
+        """(B,) σ² in Å²: that of the pairs' motion, and the spread of their distances."""
+        states = batch.states[component.index]
+        spread = component.phase.geometry.lengths(states, self.links) - self.distance(component, states)[:, None]
+        motion = component.vibrations.cumulants(batch.parameters).along[:, self.kinds]
+        return np.asarray(np.average(motion + spread**2, 1, self.weights))
+
 
 def shells_of(component: Computed) -> list[Shell]:
     """Nearest first. They are grouped in the start, so that they stay the same in every fit from it."""
@@ -63,21 +74,13 @@ def shells_of(component: Computed) -> list[Shell]:
 def shell_table(fit: Fit, component: Computed, samples: np.ndarray) -> pd.DataFrame:
     """`distance` is between mean positions, as diffraction gives it. `sigma2` holds the spread of a split shell too,
     and is NaN without EXAFS. The counts of small particles come with a `count_sigma`."""
-    shells, geometry = shells_of(component), component.phase.geometry
+    shells = shells_of(component)
 
     def distances(states: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.average(geometry.lengths(states, one.links), 1, one.weights) for one in shells])
+        return np.column_stack([shell.distance(component, states) for shell in shells])
 
     def variances(batch: Estimate) -> np.ndarray:
-        along = component.vibrations.cumulants(batch.parameters).along
-        states = batch.states[component.index]
-        columns = [
-            np.average(
-                along[:, shell.kinds] + (geometry.lengths(states, shell.links) - mean[:, None]) ** 2, 1, shell.weights
-            )
-            for shell, mean in zip(shells, distances(states).T, strict=True)
-        ]
-        return np.column_stack(columns)
+        return np.column_stack([shell.variance(component, batch) for shell in shells])
 
     distance, distance_sigma = with_sigma(fit, component.index, distances, samples)
     sigma2 = fit.measured(variances) if component.paths else (np.nan, np.nan)

@@ -21,8 +21,11 @@ MOST_MISSED_NEAR_EDGE = 1 / 3
 WORST_PULL = 3.5
 """Widths of a prior. Of a hundred Gaussian numbers, one passes this in one fit of twenty."""
 
+_WORST_AMPLITUDE_PULL = 2.33
+"""S0² is all that tells four neighbours from six, so it is held to 1 in 100 on each side: 0.63 to 1.28."""
+
 _OF_EXAFS = {
-    "log_s02": "an amplitude S0²",
+    "log_s02": "an amplitude S0² (another number of neighbours, or a sample that is too thick)",
     "s02_phase": "a phase of S0²",
     "loss": "a mean free path",
     "e0": "an edge energy",
@@ -70,7 +73,8 @@ def prior_objections(fit: Fit) -> list[str]:
         for name, prior in target.priors.items():
             kind = name.rpartition(".")[2]
             pulls = (fit.estimate.parameters[name] - prior.mean) / prior.width
-            if kind in meanings and (pulls if kind in _BLURS else np.abs(pulls)).max() > WORST_PULL:
+            limit = _WORST_AMPLITUDE_PULL if kind == "log_s02" else WORST_PULL
+            if kind in meanings and (pulls if kind in _BLURS else np.abs(pulls)).max() > limit:
                 needs.append(meanings[kind])
     objections = [f"the fit needs {' and '.join(dict.fromkeys(needs))} far from what physics allows"] if needs else []
     fractions, sigmas = fit.measured(fit.posterior.targets[0].sample.fractions)

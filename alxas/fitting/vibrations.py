@@ -48,6 +48,7 @@ class Vibrations:
         first, second, shortest, longest = map(np.array, zip(*self._kinds, strict=True))
         self._masses = 1 / (1 / atomic_masses[first] + 1 / atomic_masses[second])
         self._bonded = shortest < _CONTACT * np.maximum(self._nearest[first], self._nearest[second])
+        self._can_shear = absorbers.geometry.periodic or len(absorbers.geometry.atoms) > 2  # else it only turns
         self._lengths = np.where(shortest > 0, shortest, longest / _CONTACT)
 
     @property
@@ -84,7 +85,7 @@ class Vibrations:
         across = self._variance(np.minimum(stiffness, lattice), self.temperature)
         anharmonicity = _ANHARMONICITY * batch[f"{self.name}.anharmonicity"] * self._bonded / self._lengths
         third = third_cumulant(along, self._variance(stiffness, 0.0), torch.from_numpy(anharmonicity))
-        return Cumulants(along.numpy(), across.numpy() * batch[f"{self.name}.across"], third.numpy())
+        return Cumulants(along.numpy(), self._can_shear * across.numpy() * batch[f"{self.name}.across"], third.numpy())
 
     def _variance(self, stiffness: np.ndarray, temperature: float) -> torch.Tensor:
         return einstein_variance(torch.from_numpy(stiffness), torch.from_numpy(self._masses), temperature)

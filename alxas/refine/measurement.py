@@ -9,7 +9,7 @@ from ase import Atoms
 
 from alxas.errors import AlxasError
 from alxas.fitting.ranges import Difference, Exafs, KnownState, Range, Xanes
-from alxas.fitting.scan import BELOW_EDGE, K_SHORTEST, K_SPLIT, K_XANES, Points, Scan, Use
+from alxas.fitting.scan import BELOW_EDGE, FEWEST_POINTS, K_SHORTEST, K_SPLIT, K_XANES, Points, Scan, Use
 from alxas.spectra.exafs import energy_at
 from alxas.spectra.measured import Spectrum
 from alxas.spectra.normalise import edge_step
@@ -85,7 +85,8 @@ class Observation:
     @property
     def fits_near_edge(self) -> bool:
         first, last = self._near_edge_window(np.inf)
-        return self.exafs is None or (self.use != "exafs" and last - first > _FEWEST_EV_BESIDE_EXAFS)
+        is_enough = last - first > _FEWEST_EV_BESIDE_EXAFS and self.scan.count(first, last) >= FEWEST_POINTS
+        return self.exafs is None or (self.use != "exafs" and is_enough)  # a scan for EXAFS may stride over the edge
 
     def paths_alone(self) -> "Observation":
         """With the same range for paths, and no near edge."""
@@ -102,8 +103,6 @@ class Observation:
             points = self.scan.near_edge(*window)
             known_points = self.reference.near_edge(*window) if self.reference else None
         except AlxasError as error:
-            if exafs:  # a scan made for its EXAFS may stride over the edge
-                return exafs
             raise AlxasError(f"{self.measurement.source}: {error}") from None
         if known_points is None or known_state is None:
             return [Xanes(points, self.scan.position, name, is_short=bool(exafs)), *exafs]
@@ -131,11 +130,18 @@ class Observation:
             )
         first, last = self._near_edge_window(np.inf)
         if self.exafs is None and (width := last - max(first, self.scan.position)) < NARROWEST_WINDOW:
-            cure = "Widen or remove --window." if self.measurement.window else "A longer scan is needed."
+            if last < self.scan.end:
+                cure = "Widen or remove --window."
+            elif self.scan.end < self.scan.spectrum.energy[-1]:
+                cure = f"Another edge, of the absorber or of another element, ends the range at {last:.0f} eV."
+            else:
+                cure = "A longer scan is needed."
             raise AlxasError(
                 f"only {max(width, 0):.0f} eV above the edge would be fitted, which is too little to fix a distance; "
                 f"it takes {NARROWEST_WINDOW:g}. {cure}"
             )
+        if self.fits_near_edge:
+            self.scan.near_edge(first, last)
 
 
 def _scans(measurement: Measurement, edge: str | None, elements: list[str]) -> tuple[Scan, Scan | None]:

@@ -56,6 +56,12 @@ class Problem:
         return all(bench.labels for bench in self.benches)
 
     @property
+    def from_feff(self) -> float:
+        """The largest share by which a bond now differs from the last geometry that FEFF computed."""
+        pairs = [(bench.phase, bench.computed, state) for bench, state in zip(self.benches, self.states, strict=True)]
+        return max(phase.separation(computed, state) for phase, computed, state in pairs if computed is not None)
+
+    @property
     def uses_models(self) -> bool:
         return any(one.fits_near_edge for one in self.observations)
 

@@ -110,13 +110,13 @@ class Refiner:
         return [self.equipment(index, laboratory, name if len(names) > 1 else None) for index, name in enumerate(names)]
 
     def equipment(self, phase: int, laboratory: Laboratory, folder_name: str | None) -> Equipment:
-        """For one structure. Its folder then refuses any other."""
-        equipment = laboratory.equipment(self.like(phase), list(self.absorbers[phase]), self.edge, folder_name)
-        start = [one for one in self.starts if isinstance(one, Atoms)][phase]
-        equipment.folder.fix({"the structure's digest": geometry_key(start)})
-        return equipment
+        return laboratory.equipment(self.like(phase), list(self.absorbers[phase]), self.edge, folder_name)
 
     def problem(self, equipment: Sequence[Equipment]) -> Problem:
+        """With equipment for each structure, whose folder then refuses any other structure or freedom."""
+        freedom = self.freedom.model_dump(mode="json", include=set(Freedom.model_fields))
+        for start, tools in zip((one for one in self.starts if isinstance(one, Atoms)), equipment, strict=True):
+            tools.folder.fix({"the structure's digest": geometry_key(start), "what may move": freedom})
         benches = iter([Bench(*parts) for parts in zip(self.phases, self.absorbers, equipment, strict=True)])
         standards = iter(self.standards)
         members = [next(benches) if isinstance(one, Atoms) else next(standards) for one in self.starts]
@@ -162,7 +162,8 @@ class Refiner:
         runs = sum(bench.feff_runs for bench in problem.benches)
         if not problem.benches:
             return result
-        return replace(result, history=read_history(problem.benches[0].equipment.folder.path), feff_runs=runs)
+        history = read_history(problem.benches[0].equipment.folder.path)
+        return replace(result, history=history, feff_runs=runs, from_feff=problem.from_feff)
 
     def _loop(self, bench: Bench, proposer: ChainProposer) -> Loop:
         tools = bench.equipment
@@ -181,7 +182,14 @@ class Refiner:
     def _conditions(self, bench: Bench) -> dict[str, Any]:
         """A result stands for as long as these do. Another scan is fitted afresh, on the same labels."""
         scans = [*(one.scan for one in self.observations), *self.standards]
+        scans += [one.reference for one in self.observations if one.reference]
+        given = [one.measurement for one in self.observations]
+        prior = bench.phase.energy
         return {
+            "sampling": self.sampling.model_dump(mode="json", include=set(Sampling.model_fields)),
+            "energy": prior and f"{type(prior.calculator).__name__} {prior.temperature}",
+            "differences": [f"{one.fraction} {one.is_difference}" for one in given],
+            "known states": [one.reference_structure and geometry_key(one.reference_structure) for one in given],
             "loop": self._loop_settings(bench).model_dump(),
             "scans": digest(part for scan in scans for part in scan.spectrum.content),
             "taken as": [f"{one.use} {one.temperature} {one.measurement.window}" for one in self.observations],

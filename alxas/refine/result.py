@@ -89,6 +89,8 @@ class Refinement:
     fit: Fit = field(repr=False)
     history: History = field(default_factory=History)
     feff_runs: int = 0
+    from_feff: float | None = None
+    """The largest share by which a bond of the result differs from the last geometry that FEFF computed."""
 
     @classmethod
     def of(

@@ -29,8 +29,7 @@ class ModelSite:
 
     @property
     def cluster(self) -> Links:
-        atoms = self.held.cluster
-        return Links(np.full(len(atoms.indices), atoms.indices[0]), atoms.indices, atoms.images)
+        return self.held.cluster.links
 
     @property
     def is_quick(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from alxas.structures.neighbours import NeighbourSearch, translations
+from alxas.structures.neighbours import Links, NeighbourSearch, translations
 from alxas.structures.sites import Site, is_periodic, sites_of
 
 SYMMETRY_TOLERANCE = 1e-3  # Å; moves a spectrum by about 0.002
@@ -25,6 +25,11 @@ class Cluster:
     images: np.ndarray  # (N, 3) lattice translations
     numbers: np.ndarray  # (N,)
     vectors: np.ndarray  # (N, 3) from the absorber, Å
+
+    @property
+    def links(self) -> Links:
+        """From the absorber to each atom, itself first."""
+        return Links(np.full(len(self.indices), self.indices[0]), self.indices, self.images)
 
     @property
     def distances(self) -> np.ndarray:
