@@ -31,7 +31,8 @@ _VERSION = 1
 _CHECK_HOLDS = 0.004
 """The share by which a bond may differ from the geometry that FEFF computed. So small a change moves the phase shifts
 by less than the theory's own error, and the model follows it."""
-_EXAFS_HOLDS = 0.015  # which shifts a fitted distance by about 0.001 Å
+_CURVES_HOLD = 0.015
+"""The share beyond which EXAFS phase shifts put a distance 0.001 Å off, and a held cluster is no longer FEFF's."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,16 @@ class Equipment:
     known: Sequence[Label] = ()
     seed: int = 0
     progress: Progress = SILENT
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A near-edge theory, and what it was made from."""
+
+    theory: NearEdgeTheory
+    state: np.ndarray
+    trained_on: object
+    labels: list[Label]
 
 
 class Notes(BaseModel):
@@ -86,7 +97,7 @@ class Bench:
         """By absorber, those of the state that FEFF computed last."""
         self.exafs_inputs: dict[str, list[ExafsInputs]] = {}
         self.grids: dict[str, tuple[float, np.ndarray]] = {}
-        self._theories: dict[str, tuple[object, object, NearEdgeTheory]] = {}
+        self._held: dict[str, _Held] = {}
 
     @property
     def computed(self) -> np.ndarray | None:
@@ -127,7 +138,7 @@ class Bench:
 
     def has_left(self, state: np.ndarray) -> bool:
         """Whether the state is so far from FEFF's last that the EXAFS phase shifts, which no model moves, are stale."""
-        return self.computed is None or self.phase.separation(self.computed, state) > _EXAFS_HOLDS
+        return self.computed is None or self.phase.separation(self.computed, state) > _CURVES_HOLD
 
     def is_unsure(self, site: Site, theory_error: float) -> bool:
         """A run of FEFF cannot improve a fit where the model is far closer to FEFF than FEFF is to the scan."""
@@ -152,15 +163,24 @@ class Bench:
         return [one for one in results if isinstance(one, Label)]
 
     def theory(self, absorber: str, state: np.ndarray) -> NearEdgeTheory:
-        """For a fit near this state. It stays the same object until the model or the last labels change."""
-        model, labels = self.surrogate.models[absorber], self.labels[absorber]
-        trained_on, had_labels, theory = self._theories.get(absorber, (None, None, None))
-        if theory is None or trained_on is not model.trained_on or had_labels is not labels:
+        """For a fit near this state. It stays the same object for as long as it holds."""
+        if not self.holds(absorber, state):
+            model, labels = self.surrogate.models[absorber], self.labels[absorber]
             computed = self.computed if self.is_checked(state) else None
             held_at, checks = (state, None) if computed is None else (computed, labels)
             theory = near_edge_theory(model, self.absorbers[absorber], held_at, checks, *self.grids[absorber])
-            self._theories[absorber] = model.trained_on, labels, theory
-        return theory
+            self._held[absorber] = _Held(theory, held_at, model.trained_on, labels)
+        return self._held[absorber].theory
+
+    def holds(self, absorber: str, state: np.ndarray) -> bool:
+        """Whether the last theory was made near this state, from the model and the labels as they are now."""
+        held = self._held.get(absorber)
+        return (
+            held is not None
+            and held.trained_on is self.surrogate.models[absorber].trained_on
+            and held.labels is self.labels[absorber]
+            and self.phase.separation(held.state, state) <= _CURVES_HOLD
+        )
 
     def save_notes(self) -> None:
         self.equipment.folder.write(NOTES, self.notes.model_dump())

@@ -109,6 +109,10 @@ class Problem:
             posterior, guess = located(posterior, guess)
             self._is_located = True
         self.last = fit(posterior, guess)
+        near_edges = [one.absorber for one in self.observations if one.fits_near_edge and not one.exafs]
+        pairs = zip(self.benches, self.states, strict=True)
+        if not all(bench.holds(absorber, state) for bench, state in pairs for absorber in near_edges):
+            self.last = fit(self.posterior(self.states), self.last.estimate)
         return self.last
 
     def resume(self) -> None:
