@@ -120,7 +120,8 @@ def wrong(cases: pd.DataFrame, everything: pd.DataFrame, out: Path, options: lis
             np.savetxt(file := out / f"{case.Index}-with-{other}.dat", np.c_[scan.energy, scan.mu])
             trials[f"with {other}"] = case.start, file
         for kind, files in trials.items():
-            summary = refine(case, *files, out / f"{case.Index}-wrong-{kind}", "--as-is", *options)
+            brief = "--set=refine.final_steps=10"  # the verdict comes before the sampling
+            summary = refine(case, *files, out / f"{case.Index}-wrong-{kind}", brief, *options)
             passed.append(summary["fit_ok"])
             print(f"{case.Index} as {kind}:", "PASSED" if summary["fit_ok"] else summary["objections"][0], flush=True)
     print(f"wrong structures with fit_ok true: {sum(passed)} of {len(passed)}")

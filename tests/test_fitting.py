@@ -64,7 +64,7 @@ def test_noise_widens_the_error_bar_and_glitches_do_not():
         fitted(NICKEL, one) for one in (clean, spiked, nickel(noise=0.02))
     )
     assert curves.glitches >= 3
-    assert despite["distance"][0] == pytest.approx(plain["distance"][0], abs=2e-3)
+    assert despite["distance"][0] == pytest.approx(plain["distance"][0], abs=1e-3)
     assert despite["distance_sigma"][0] < 1.2 * plain["distance_sigma"][0] < noisy["distance_sigma"][0]
     assert abs(noisy["distance"][0] - FIRST_SHELL) < 3 * noisy["distance_sigma"][0]
 
@@ -102,7 +102,7 @@ def test_the_range_ends_before_another_edge():
     assert Scan.of(scan, "Ni", elements=["Cu"]).end == pytest.approx(8979 - 30)
     with_copper = replace(scan, mu=scan.mu + 0.3 * (0.5 + np.arctan(scan.energy - 8979) / np.pi))
     assert 8880 < Scan.of(with_copper, "Ni").end < 8965
-    assert Scan.of(nickel(k_max=6.0), "Ni").exafs() is None
+    assert Scan.of(nickel(k_max=4.5), "Ni").exafs() is None
     assert Scan.of(scan, "Ni").exafs((EDGE, EDGE + energy_at(10.0))).energy[-1] < EDGE + energy_at(10.0)
 
 

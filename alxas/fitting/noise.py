@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.ndimage import median_filter, percentile_filter
 from scipy.special import ndtri
 
 _NEIGHBOURS = 3  # on each side, that a point is interpolated from
@@ -96,7 +97,8 @@ class Noise:
         slack: (K, P) changes of the fitted curve that its parameters can make within one width of their priors.
         What they can take up of a part does not show in the residual, and must not count against the part's size.
         """
-        noise, absorbed = self, slack.T @ slack
+        absorbed = slack.T @ slack
+        noise = replace(self, glitches=np.maximum(self.glitches, _suspects(residual, self.white)))
         for _ in range(_ITERATIONS):
             inverse = cho_solve(cho_factor(noise.covariance + absorbed), np.eye(len(residual)))
             weights = inverse @ residual
@@ -117,6 +119,13 @@ def _next_size(part: Part, size: float, weights: np.ndarray, inverse: np.ndarray
     squares = size**4 * float(weights @ part.shape @ weights)
     variance = (max(squares, 0) + part.weight * part.expected**2) / (max(observations, 0) + part.weight)
     return min(float(np.sqrt(variance)), part.most)
+
+
+def _suspects(residual: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """(P,) first variances for points far off a running median. Glitches side by side would vouch for each other."""
+    departures = np.abs(residual - median_filter(residual, 2 * _NEIGHBOURS + 1, mode="nearest"))
+    usual = np.maximum(percentile_filter(departures, 80, _WINDOW), white)
+    return np.where(departures > _GLITCH * usual, departures**2, 0.0)
 
 
 def _glitch_variances(weights: np.ndarray, precisions: np.ndarray, before: np.ndarray | float) -> np.ndarray:
