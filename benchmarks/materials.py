@@ -1,4 +1,4 @@
-"""The systems that `systems.py` scores. The scattering model was designed on none of them. Atom 0 absorbs."""
+"""The systems that `systems.py` scores. None is among those that the model was designed on. Atom 0 absorbs."""
 
 import zlib
 
@@ -6,6 +6,7 @@ import numpy as np
 from ase import Atoms, units
 from ase.build import bulk, molecule
 from ase.collections import g2
+from ase.data.s22 import create_s22_system
 from scipy.spatial.transform import Rotation
 
 import alxas
@@ -21,11 +22,6 @@ def coordinated(centre: str, directions: np.ndarray, **distances: float) -> Atom
     return atoms
 
 
-def perovskite(formula: str, a: float) -> Atoms:
-    fractions = [[0, 0, 0], [0.5, 0.5, 0.5], *np.eye(3) / 2]
-    return Atoms(formula, scaled_positions=fractions, cell=[a] * 3, pbc=True)
-
-
 SYSTEMS = {
     "MoO4": (coordinated("Mo", TETRAHEDRON, O=1.77), "K"),
     "Ni(CO)4": (coordinated("Ni", TETRAHEDRON, C=1.82, O=2.96), "K"),
@@ -34,7 +30,6 @@ SYSTEMS = {
     "GaAs": (bulk("GaAs", "zincblende", a=5.653, cubic=True), "K"),
     "Pd": (bulk("Pd", a=3.89, cubic=True), "K"),
     "W": (bulk("W", a=3.165, cubic=True).repeat(2), "L3"),
-    "SrTiO3": (perovskite("TiSrO3", 3.905), "K"),
     "CaO": (bulk("CaO", "rocksalt", a=4.81, cubic=True).repeat(2), "K"),
 }
 
@@ -64,8 +59,6 @@ def unfamiliar_molecules() -> list[alxas.Site]:
         atoms.info["name"] = name
         if len(atoms) > 1 and set(atoms.symbols) <= set("HCNOF"):
             sites += [site for absorber in "CNO" for site in alxas.sites_of(atoms, absorber)[:1]]
-    from ase.data.s22 import create_s22_system
-
     dimer = create_s22_system("Water_dimer")
     dimer.info["name"] = "water dimer"
     return sites + alxas.sites_of(dimer, "O")

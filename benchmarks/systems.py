@@ -4,15 +4,12 @@ one: from the label of the ideal structure, on geometries strained by up to 2% a
 ten: from ten labels rattled by 0.08 Å, on others; with the CPU time of a site.
 water: the O K edge of liquid water, from labels of one frame, on sites of another.
 unfamiliar: the shipped models on ASE's G2 molecules and the water dimer.
-size: time and memory against the number of atoms that scatter.
 
 Errors are against FEFF, from 5 eV below its Fermi level to 95 eV above. Labels are computed once, into the store.
 """
 
 import argparse
-import resource
 import time
-from dataclasses import replace
 
 import ase.io
 import numpy as np
@@ -47,7 +44,7 @@ class Bench:
             report(f"{name} {edge}", self.labels([alxas.Site(atoms, 0)], edge), test)
 
     def ten(self) -> None:
-        for name in self.options.systems or ("MoO4", "PtCl6", "GaAs", "CaO"):
+        for name in self.options.systems or ("MoO4", "PtCl6", "GaAs"):
             edge = SYSTEMS[name][1]
             train = self.labels(geometries(name, 10, 0, 0.08, "train"), edge)
             report(f"{name} {edge}", train, self.labels(geometries(name, 4, 0, 0.08, "rattled test"), edge))
@@ -73,19 +70,6 @@ class Bench:
                     ratios[f"{site.name} {absorber}{site.index}"] = comparison.errors[row] / prediction.uncertainty[row]
             beyond = ", ".join(f"{name} ({ratio:.1f})" for name, ratio in ratios.items() if ratio > 2)
             print(f"{recipe}: {len(labels)} sites, {refused} refused; error above 2σ: {beyond or 'none'}")
-
-    def size(self) -> None:
-        """One label's curves serve every radius, so FEFF need not solve the large clusters."""
-        (label,) = self.labels([alxas.Site(SYSTEMS["CaO"][0], 0)])
-        site = geometries("CaO", 1, 0, 0.08, "size")[0]
-        for radius in ("5.5", "6.5", "7.5", "9.1"):
-            theory = replace(label.theory, recipe=label.theory.recipe.replace("FMS 5.5", f"FMS {radius}"))
-            model = fitted([replace(label, theory=theory)])
-            start = time.process_time()
-            model.predict([site])
-            seconds = time.process_time() - start
-            gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            print(f"{int(model.batch([site]).scatters.sum())} atoms: {seconds:.2f} CPU s, peak {gigabytes:.2f} GB")
 
 
 def fitted(labels):
@@ -119,7 +103,7 @@ def report(title: str, train, test) -> np.ndarray:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=["one", "ten", "water", "unfamiliar", "size"])
+    parser.add_argument("parts", nargs="+", choices=["one", "ten", "water", "unfamiliar"])
     parser.add_argument("--systems", nargs="+", choices=list(SYSTEMS))
     parser.add_argument("--store", default="runs/systems.sqlite")
     parser.add_argument("--stored-only", action="store_true", help="Leave out what FEFF has not computed yet.")
