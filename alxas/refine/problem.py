@@ -128,9 +128,11 @@ class Problem:
     def checked(self, only_if_unsure: bool = False) -> Fit:
         """Has FEFF compute each phase where the fit put it, and fits again, until the two agree.
 
-        With `only_if_unsure`, a phase that has moved is left alone while the model's σ says that it follows.
+        With `only_if_unsure`, a phase that has moved is left alone while the model's σ says that it follows. So is
+        any phase of a mixture, whose distances are known less well than such a run would mend them.
         """
         assert self.last
+        only_if_unsure |= len(self.members) > 1
         for _ in range(MOST_CHECKS):
             due = [index for index in range(len(self.benches)) if self._is_due(index, only_if_unsure)]
             if not due or self.is_hopeless():
