@@ -9,7 +9,7 @@ refine:
     - inputs/candidates/GeBr4.xyz
   targets:
     - spectrum: inputs/exchange/scan3.dat
-  chains: 6                       # fewer and shorter than by default, which do for two bonds
-  steps: 15
-  final_steps: 50
+  chains: 4                       # fewer and shorter than by default, which do for two bonds
+  steps: 10
+  final_steps: 30
   # temperature: 80               # K; by default what the header says, else room temperature

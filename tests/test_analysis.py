@@ -63,9 +63,11 @@ def test_the_mixture_preset_and_its_folder_for_other_scans(cli, workers):
     pure = [alxas.Measurement(alxas.read_spectrum(BROMIDE), "Ge")]
     sampling = alxas.Sampling(chains=2, steps=2, final_steps=10)
     with alxas.Laboratory("run", workers) as laboratory:
-        result = alxas.Refiner(starts, pure, sampling=sampling).run_in(laboratory)
+        result = alxas.Refiner(starts, pure, sampling=sampling, use="exafs").run_in(laboratory)
         with pytest.raises(alxas.AlxasError, match="structure's digest"):
-            alxas.Refiner([alxas.distort(starts[0], 0.05, np.random.default_rng(0)), starts[1]], pure).run_in(laboratory)
+            alxas.Refiner([alxas.distort(starts[0], 0.05, np.random.default_rng(0)), starts[1]], pure).run_in(
+                laboratory
+            )
     assert result.fit_ok
     assert result.fractions[0] < 2 * result.fraction_sigmas[0]
     assert [phase.is_present for phase in result.phases] == [False, True]

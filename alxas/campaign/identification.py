@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
 from ase import Atoms
 
 from alxas.analysis.identify import MOST_CANDIDATES, Identification, check_candidates, identify
@@ -15,12 +16,15 @@ from alxas.campaign.refinement import split_group
 from alxas.campaign.schema import Campaign
 from alxas.errors import AlxasError
 from alxas.files import digest
+from alxas.fitting.curves import DISTANCES
 from alxas.progress import Progress
 from alxas.refine.measurement import Measurement, Observation
-from alxas.report.content import Section, Table
+from alxas.report.content import Curve, Figure, Section, Table
 from alxas.spectra.measured import read_spectrum
 from alxas.structures.read import read_structures
 from alxas.structures.sites import sites_of
+
+_MOST_DRAWN = 6
 
 
 class IdentifyExperiment:
@@ -77,7 +81,8 @@ class IdentifyExperiment:
             *(f"Not read: {message}" for message in self.unread),
         ]
         shown = Table(table="candidates", caption="The best first.")
-        report.sections.insert(0, Section(title="The ranking", text=text, tables=[shown]))
+        figures = _fits_drawn(outcome, found)
+        report.sections.insert(0, Section(title="The ranking", text=text, tables=[shown], figures=figures))
         outcome.summary |= {
             "best": found.best,
             "as_good": found.as_good,
@@ -98,6 +103,24 @@ def _named(structures: Iterable[Atoms]) -> dict[str, Atoms]:
         for file, _, frame in origins
     ]
     return dict(zip(names, by_origin.values(), strict=True))
+
+
+def _fits_drawn(outcome: Outcome, found: Identification) -> list[Figure]:
+    """The first candidates' transforms, each over the scan's; nothing without EXAFS."""
+    tables = []
+    for candidate in found.candidates[:_MOST_DRAWN]:
+        if curves := candidate.refinement and candidate.refinement.edges[0].exafs:
+            measured, refined = (abs(curves.transform(curves.chi(mu))) for mu in (curves.measured, curves.refined))
+            tables.append(pd.DataFrame({"name": candidate.name, "R": DISTANCES, "measured": measured, "fit": refined}))
+    if not tables:
+        return []
+    outcome.tables["candidates_R"] = pd.concat(tables)
+    lines = [Curve(column="measured", label="measured", style="reference"), Curve(column="fit", label="fit", colour=1)]
+    figure = Figure(
+        kind="waterfall", table="candidates_R", by="name", x="R", x_label="R (Å)", y_label="|χ(R)|", curves=lines,
+        caption="Each candidate's best fit to the EXAFS.",
+    )  # fmt: skip
+    return [figure]
 
 
 def _answer(found: Identification) -> str:

@@ -17,7 +17,7 @@ from alxas.progress import Progress
 from alxas.report.content import Curve, Figure, Report, Section, Table
 from alxas.spectra.measured import Spectrum, read_spectra
 
-_PLOTS = {"distance": "distance (Å)", "sigma2": "σ² (Å²)", "count": "neighbours"}
+_PLOTS = {"distance": "distance (Å)", "sigma2": "σ² (Å²)", "count": "count"}
 _OVERVIEW = r"^(number|name|fit_ok|r_factor|remark|(fraction_\d|distance|sigma2)(_sigma)?)$"
 _HOW = (
     "Each scan started from the last that fitted, and all share the amplitude and broadening of the first. The bands "
@@ -108,7 +108,8 @@ class SeriesExperiment:
             neighbour = good[f"{prefix}neighbour"].iloc[0]
             for quantity, y_label in _PLOTS.items():
                 if (good[f"{prefix}{quantity}_sigma"] > 0).any():
-                    yield figure({prefix + quantity: neighbour}, y_label, f"The nearest {neighbour} in {name}.")
+                    caption = f"The {y_label.split()[0]} of the nearest {neighbour} in {name}."
+                    yield figure({prefix + quantity: neighbour}, y_label, caption)
 
 
 def _axis(table: pd.DataFrame) -> tuple[pd.Series, str]:

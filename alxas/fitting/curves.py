@@ -136,7 +136,11 @@ def curves_of(fit: Fit, target: int) -> tuple[NearEdgeCurves | None, ExafsCurves
         elif isinstance(one, Exafs):
             computed = own.sample.computed
             e0 = float(computed[0].exafs_e0(fit.estimate[None])[0, 0]) if computed else one.position
-            shells = [shell_waves(component, fit.estimate, one.points.energy) for component in computed]
+            shares = own.sample.fractions(fit.estimate[None])[0, own.sample.computed_places]
+            shells = [
+                share * shell_waves(component, fit.estimate, one.points.energy)
+                for component, share in zip(computed, shares, strict=True)
+            ]
             k = wave_number(one.points.energy - e0)
             exafs = ExafsCurves(**shared, k=k, informative=_informative(k, refined - 1, noise), shells=shells)
     return near_edge, exafs

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from alxas.fitting.components import Computed
 from alxas.fitting.optimiser import Fit, fit
 
 _BEYOND_DOUBT = 5.0  # σ by the curvature
@@ -15,12 +14,20 @@ def fractions_of(peak: Fit) -> tuple[np.ndarray, np.ndarray]:
     sample = peak.posterior.targets[0].sample
     fractions, changes = peak.scatter(sample.fractions)
     sigmas = np.linalg.norm(changes, axis=0)
-    for place, component in enumerate(sample.components):
-        if isinstance(component, Computed) and sigmas[place] < fractions[place] < _BEYOND_DOUBT * sigmas[place]:
+    for place in sample.computed_places:
+        if sigmas[place] < fractions[place] < _BEYOND_DOUBT * sigmas[place]:
             sigmas[place] = max(sigmas[place], fractions[place] / _significance(peak, place, sigmas[place]))
     if len(sigmas) == 2:  # which add up to 1
         sigmas[:] = sigmas.max()
     return without_negatives(fractions, changes), sigmas
+
+
+def is_beyond_doubt(peak: Fit, phase: int) -> bool:
+    """Whether the sample holds enough of this phase for its details to be worth any work."""
+    sample = peak.posterior.targets[0].sample
+    fractions, sigmas = peak.measured(sample.fractions)
+    place = sample.computed_places[phase]
+    return bool(fractions[place] > _BEYOND_DOUBT * sigmas[place])
 
 
 def _significance(peak: Fit, place: int, sigma: float) -> float:

@@ -60,13 +60,6 @@ class Fit:
         values, changes = self.scatter(quantities)
         return values, np.linalg.norm(changes, axis=0)
 
-    def is_present(self, phase: int) -> bool:
-        """Whether the sample holds over 2σ of this phase."""
-        sample = self.posterior.targets[0].sample
-        fractions, sigmas = self.measured(sample.fractions)
-        place = next(place for place, one in enumerate(sample.components) if one is sample.computed[phase])
-        return bool(fractions[place] > 2 * sigmas[place])
-
 
 def fit(posterior: Posterior, guess: Estimate) -> Fit:
     """Levenberg–Marquardt. Between its steps the theory is centred anew and the errors' sizes are estimated again,

@@ -22,6 +22,10 @@ class Sample:
     def computed(self) -> list[Computed]:
         return [component for component in self.components if isinstance(component, Computed)]
 
+    @property
+    def computed_places(self) -> list[int]:
+        return [place for place, component in enumerate(self.components) if isinstance(component, Computed)]
+
     def priors(self, poorness: float | None, has_exafs: bool) -> Priors:
         priors: Priors = {}
         for component in self.components:

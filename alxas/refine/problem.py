@@ -9,6 +9,7 @@ import numpy as np
 from alxas.errors import AlxasError
 from alxas.fitting.components import Component, Computed, Standard
 from alxas.fitting.curves import curves_of
+from alxas.fitting.fractions import is_beyond_doubt
 from alxas.fitting.optimiser import Fit, fit, located
 from alxas.fitting.parameters import Estimate, Priors
 from alxas.fitting.posterior import Posterior, Target
@@ -146,7 +147,7 @@ class Problem:
     def _is_due(self, index: int, only_if_unsure: bool) -> bool:
         assert self.last
         bench, state, target = self.benches[index], self.states[index], self.last.posterior.targets[0]
-        if bench.is_checked(state) or not self.last.is_present(index):
+        if bench.is_checked(state) or not is_beyond_doubt(self.last, index):
             return False
         if not only_if_unsure or bench.has_left(state):
             return True
@@ -174,7 +175,8 @@ class Problem:
         """Lets each crystal lack neighbours as small spheres do, if the scan is decisively likelier so."""
         assert self.last
         for index, bench in enumerate(self.benches):
-            if bench.phase.geometry.atoms.pbc.all() and self.observations[0].is_long and self.last.is_present(index):
+            is_crystal = bench.phase.geometry.atoms.pbc.all()
+            if is_crystal and self.observations[0].is_long and is_beyond_doubt(self.last, index):
                 present, was_finite = self.last, self.finite
                 self.finite ^= {index}
                 gain = self.fit().log_evidence - present.log_evidence

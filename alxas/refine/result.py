@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from ase import Atoms
 
-from alxas.fitting.components import Computed
 from alxas.fitting.curves import ExafsCurves, NearEdgeCurves, curves_of
 from alxas.fitting.findings import Quantity, findings, quantities
 from alxas.fitting.fractions import fractions_of
@@ -102,8 +101,7 @@ class Refinement:
         samples = samples or [np.empty((0, *state.shape)) for state in fit.estimate.states]
         phases = [_phase_result(fit, index, freedom, states, not objections) for index, states in enumerate(samples)]
         fractions, sigmas = fractions_of(fit)
-        is_computed = [isinstance(one, Computed) for one in fit.posterior.targets[0].sample.components]
-        are_present = (fractions > 2 * sigmas)[is_computed].tolist()
+        are_present = (fractions > 2 * sigmas)[fit.posterior.targets[0].sample.computed_places].tolist()
         phases = [replace(phase, is_present=is_present) for phase, is_present in zip(phases, are_present, strict=True)]
         return cls(phases, edges, fractions, sigmas, objections, fit)
 
