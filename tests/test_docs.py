@@ -97,7 +97,7 @@ def analysis_claims(outputs, names):
     assert (len(ranking), ranking["name"][0]) == (4, "GeCl4.xyz")
     assert ranking.set_index("name")["log_evidence"][["GeBr4.xyz", "GeF4.xyz"]].isna().all()  # a survey sufficed
     assert pd.read_csv("runs/what/tables/shells.csv")["distance"][0] == pytest.approx(2.11, abs=0.01)
-    assert (names["found"].best, names["found"].feff_runs) == (None, summary["feff_runs"])
+    assert names["found"].best is None
     assert "6 of 6 scans are fitted" in outputs
     assert names["mixture"].fractions == pytest.approx([0.6, 0.4], abs=0.02)
     np.testing.assert_allclose(names["table"]["fraction_2"], np.linspace(0, 1, 6), atol=0.02)

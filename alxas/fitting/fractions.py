@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from alxas.fitting.curves import curves_of
 from alxas.fitting.optimiser import Fit, fit
+from alxas.fitting.verdict import exafs_objection
 
 _BEYOND_DOUBT = 5.0  # σ by the curvature
 
@@ -40,6 +42,8 @@ def _significance(peak: Fit, place: int, sigma: float) -> float:
     (target,) = peak.posterior.targets
     lacking = replace(target, sample=replace(target.sample, absent=place))
     without = fit(replace(peak.posterior, targets=[lacking]), peak.estimate)
+    if (exafs := curves_of(without, 0)[1]) and exafs_objection(exafs):
+        return np.inf  # the scan does not fit without it
     prior_width = np.linalg.norm(peak.scatter(target.sample.fractions, before=True)[1][:, place])
     half_square = peak.log_evidence - without.log_evidence + np.log(prior_width / sigma)
     return float(np.sqrt(max(2 * half_square, 1)))
