@@ -234,11 +234,11 @@ def _counted(
 
 
 def _has_lost_amplitude(problem: Problem) -> bool:
-    """Whether S0² had to fall by over its σ, as it does when a crystal breaks up."""
+    """Whether S0² had to fall by over half its σ, as it does when a crystal breaks up."""
     assert problem.last
     amplitudes = {name: prior for name, prior in problem.known.items() if name.endswith("log_s02")}
     fitted = problem.last.estimate.parameters
-    return any(name in fitted and fitted[name] < one.mean - one.width for name, one in amplitudes.items())
+    return any(name in fitted and fitted[name] < one.mean - one.width / 2 for name, one in amplitudes.items())
 
 
 def _row_of(result: Refinement) -> Row:

@@ -110,7 +110,7 @@ def _add_structures(outcome: Outcome, result: Refinement, names: list[str]) -> N
         "at least halved its prior uncertainty; the others mostly reflect the start."
     ]
     if any(one.is_finite for one in components):
-        text.append("The counts are below the bulk's: the scan is decisively likelier for small particles.")
+        text.append("The counts are below the bulk's: the scan is much likelier for small particles.")
     tables = [
         Table(
             table="shells", caption="The shells. Distances are in Å and σ² in Å²; errors are one standard deviation."

@@ -16,7 +16,7 @@ from alxas.fitting.posterior import Posterior, Target
 from alxas.fitting.ranges import Range
 from alxas.fitting.sample import Sample
 from alxas.fitting.scan import Scan
-from alxas.fitting.verdict import MOST_MISSED_EXAFS
+from alxas.fitting.verdict import MOST_MISSED_EXAFS, exafs_objection, prior_objections
 from alxas.fitting.vibrations import Vibrations
 from alxas.loop.run_folder import MODEL
 from alxas.refine.bench import Bench
@@ -28,6 +28,7 @@ _BEFORE_THEORY_ENDS = 14.0  # eV, which leaves room for E0 and the broadening
 _STANDARDS_REACH = 100.0  # eV
 _MISSED_OF_ITS_OWN = 0.03  # of the fine structure; of a measured scan it misses a tenth or more
 _DECISIVE = 5.0  # in the logarithm of the evidence: odds of 150 to 1
+_STRONG = 2.3  # 10 to 1
 
 
 class Problem:
@@ -172,16 +173,17 @@ class Problem:
             self.observations, self.last, self._is_located = alone.observations, fitted, True
 
     def try_small_particles(self) -> Fit:
-        """Lets each crystal lack neighbours as small spheres do, if the scan is decisively likelier so."""
+        """Lets each crystal lack neighbours as small spheres do, if the scan is much likelier so."""
         assert self.last
         for index, bench in enumerate(self.benches):
             is_crystal = bench.phase.geometry.atoms.pbc.all()
             if is_crystal and self.observations[0].is_long and is_beyond_doubt(self.last, index):
-                present, was_finite = self.last, self.finite
+                fits = {self.finite: self.last}
                 self.finite ^= {index}
-                gain = self.fit().log_evidence - present.log_evidence
-                if gain < (-_DECISIVE if index in was_finite else _DECISIVE):
-                    self.finite, self.last = was_finite, present
+                fits[self.finite] = self.fit()
+                bulk, particles = self.finite - {index}, self.finite | {index}
+                self.finite = particles if _are_particles(fits[particles], fits[bulk]) else bulk
+                self.last = fits[self.finite]
         return self.last
 
     def observe(self, observation: Observation) -> None:
@@ -251,6 +253,17 @@ class Problem:
                 if one.use == "exafs":
                     raise AlxasError("This FEFF leaves no phase.bin and xsect.dat, which EXAFS needs. Use --use xanes.")
                 self.observations[number] = replace(one, by_paths=False)
+
+
+def _are_particles(particles: Fit, bulk: Fit) -> bool:
+    """Strong evidence lowers the counts, but only decisive evidence may also change the verdict."""
+
+    def is_believed(one: Fit) -> bool:
+        exafs = curves_of(one, 0)[1]
+        return not (exafs and exafs_objection(exafs)) and not prior_objections(one)
+
+    gain = particles.log_evidence - bulk.log_evidence
+    return gain > _DECISIVE or (gain > _STRONG and is_believed(bulk) and is_believed(particles))
 
 
 def compute_together(problems: Sequence[Problem]) -> None:
