@@ -76,7 +76,7 @@ class SeriesExperiment:
 
     def _answer(self, table: pd.DataFrame) -> str:
         good = table[table["fit_ok"]]
-        answer = f"{len(good):,} of {len(table):,} scans are fitted by {' and '.join(self.names)}."
+        answer = f"{len(good):,} of {len(table):,} scans are fitted by {' + '.join(self.names)}."
         if len(good) > 1:
             first, last = good.iloc[0], good.iloc[-1]
             answer += f" From {first['name']} to {last['name']}, {self._change(first, last)}."
