@@ -64,12 +64,6 @@ def as_lists(spectra: list[alxas.Spectrum]) -> list:
     return [(one.energy.tolist(), one.mu.tolist()) for one in spectra]
 
 
-def cpu_seconds() -> float:
-    """Of this process and all below it, FEFF's included."""
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    return sum(sum(process.cpu_times()[:4]) for process in processes)
-
-
 def candidates_for(case) -> dict[str, Atoms]:
     start = start_of(case)
     return rivals(start, case.absorber, case.neighbour, case.first_shell, int(case.count)) | {"truth": start}
@@ -140,11 +134,11 @@ def correlated_debye(temperature: np.ndarray, debye: float, metal: Atoms, distan
 
 
 def timed(spectra: list[alxas.Spectrum], seconds: list[float]) -> Iterator[alxas.Spectrum]:
-    """Notes the CPU time that is spent on each, FEFF's included."""
+    """Notes the CPU time that is spent on each. FEFF's is not in it, so its runs are told too."""
     for spectrum in spectra:
-        before = cpu_seconds()
+        before = time.process_time()
         yield spectrum
-        seconds.append(cpu_seconds() - before)
+        seconds.append(time.process_time() - before)
 
 
 def fresh_series(start, absorber: str, laboratory: alxas.Laboratory) -> alxas.Series:
@@ -224,11 +218,11 @@ def twenty(setup: Setup) -> None:
         candidates[f"Zn{partner}"] = atoms = start_of(zinc.loc["znse"])
         atoms.symbols[atoms.symbols == "Se"] = partner
         atoms.set_cell(atoms.cell * scale, scale_atoms=True)
-    before, clock = cpu_seconds(), time.perf_counter()
+    clock = time.perf_counter()
     with setup.laboratory("twenty") as laboratory:
         found = alxas.identify(candidates, alxas.Measurement(scan_of(zinc.loc["znse"]), "Zn"), laboratory)
     print(found.table().drop(columns="remark").round(3).to_string())
-    print(f"{found.feff_runs} FEFF runs; {cpu_seconds() - before:.0f} CPU s; {time.perf_counter() - clock:.0f} s.")
+    print(f"{found.feff_runs} FEFF runs, in {time.perf_counter() - clock:.0f} s. As good as the best: {found.as_good}")
 
 
 PARTS = {

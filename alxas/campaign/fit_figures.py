@@ -41,7 +41,7 @@ def near_edge(outcome: Outcome, curves: NearEdgeCurves, name: str) -> Figure:
         x_label=ENERGY,
         y_label="Δμ from the reference" if curves.is_difference else MU,
         curves=[_MEASURED, _START, _REFINED, Curve(column="residual", label="measured − fit", colour=2)],
-        caption="The near edge, by full multiple scattering.",
+        caption="The near edge.",
     )
 
 
@@ -80,7 +80,8 @@ def exafs(outcome: Outcome, curves: ExafsCurves, shell_names: list[str], name: s
         ),
         Figure(
             curves=fit,
-            caption=f"Its Fourier transform over {k_range}, with no phase correction. Paths over 6 Å are not summed.",
+            caption=f"Its Fourier transform over {k_range}, with no phase correction."
+            + " Paths over 6 Å are not summed." * bool(curves.shells),
             **in_r,
         ),
     ]

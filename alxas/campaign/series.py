@@ -19,6 +19,7 @@ from alxas.spectra.measured import Spectrum, read_spectra
 
 _PLOTS = {"distance": "distance (Å)", "sigma2": "σ² (Å²)", "count": "count"}
 _OVERVIEW = r"^(number|name|fit_ok|r_factor|remark|(fraction_\d|distance|sigma2)(_sigma)?)$"
+_BY_NAME = "the scan's name"
 _HOW = (
     "Each scan started from the last that fitted, and all share the amplitude and broadening of the first. The bands "
     "are 2σ of each value. Much of that is the theory's error and the same in every scan, so changes along the series "
@@ -70,7 +71,7 @@ class SeriesExperiment:
         if not good.empty:
             position, label = _axis(good)
             tables["series_fitted"] = good.assign(position=position).sort_values("position", kind="stable")
-            section.figures = list(self._figures(good, label))
+            section.figures = list(self._figures(good, position, label))
         report.sections.append(section)
         return Outcome(report, tables, summary)
 
@@ -93,12 +94,13 @@ class SeriesExperiment:
         """Each with its component's name; none for a lone structure."""
         return {f"fraction_{number}": name for number, name in enumerate(self.names, 1) if len(self.names) > 1}
 
-    def _figures(self, good: pd.DataFrame, x_label: str) -> Iterator[Figure]:
+    def _figures(self, good: pd.DataFrame, position: pd.Series, x_label: str) -> Iterator[Figure]:
         def figure(columns: dict[str, str], y_label: str, caption: str) -> Figure:
             curves = [Curve(column=column, label=label, band=f"{column}_sigma") for column, label in columns.items()]
             return Figure(
-                table="series_fitted", x="position", x_label=x_label, y_label=y_label, curves=curves, caption=caption
-            )
+                table="series_fitted", x="position", x_label=x_label, y_label=y_label, curves=curves, caption=caption,
+                log_x=x_label == _BY_NAME and 0 < 100 * position.min() < position.max(),
+            )  # fmt: skip
 
         if shares := self._share_columns():
             yield figure(shares, "share of the absorbing atoms", "The fractions.")
@@ -117,4 +119,4 @@ def _axis(table: pd.DataFrame) -> tuple[pd.Series, str]:
     if len(table) > 1 and table["temperature"].is_unique:
         return table["temperature"], "temperature (K)"
     named = pd.to_numeric(table["name"], errors="coerce")
-    return (named, "the scan's name") if named.notna().all() else (table["number"], "scan")
+    return (named, _BY_NAME) if named.notna().all() else (table["number"], "scan")

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from alxas.fitting.components import Computed
-from alxas.fitting.noise import Part, rough, scaled, smooth
+from alxas.fitting.components import Computed, Standard
+from alxas.fitting.noise import Part, rough, scaled, smooth, white_noise
 from alxas.fitting.parameters import Estimate, Prior, Priors
 from alxas.fitting.sample import Sample
 from alxas.fitting.scan import K_SPLIT, Points
@@ -69,9 +69,13 @@ class Exafs:
     def parts(self, sample: Sample, estimate: Estimate, poorness: float) -> dict[str, Part]:
         k = self.k
         parts = self.own_parts()
+        shares = list(zip(sample.components, sample.fractions(estimate[None])[0], strict=True))
+        if standards := [(one.scan.spectrum, share) for one, share in shares if isinstance(one, Standard)]:
+            measured = ((np.interp(self.points.energy, one.energy, one.mu), share) for one, share in standards)
+            variances = np.sum([(share * white_noise(k, mu)) ** 2 for mu, share in measured], axis=0)
+            parts["standards' noise"] = Part(np.diag(variances))
         if not sample.computed:
             return parts
-        shares = zip(sample.components, sample.fractions(estimate[None])[0], strict=True)
         errors = sum(share**2 * self._path_errors(one, estimate) for one, share in shares if isinstance(one, Computed))
         return parts | {
             THEORY: Part(np.asarray(errors), USUAL_PATH_ERROR, 3, most=4 * USUAL_PATH_ERROR),

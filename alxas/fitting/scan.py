@@ -29,6 +29,7 @@ K_SHORTEST = 7.0
 K_LONGEST = 18.0
 BELOW_EDGE = 8.0  # eV that the near-edge range starts below the edge
 _K_STEP = 0.05  # 1/Å, the width of a bin
+_KNOT_SPACING = np.pi  # 1/Å, for a background up to 0.5 Å (Newville and others, Phys. Rev. B 47, 14126, 1993)
 _BEFORE_NEXT_EDGE = 30.0  # eV, for its lifetime's tail, its pre-edge peaks and its chemical shift
 _MOST_NEAR_EDGE_POINTS = 300
 FEWEST_POINTS = 15
@@ -67,18 +68,16 @@ class Scan:
 
     @cached_property
     def fine_structure(self) -> np.ndarray:
-        """At the spectrum's energies, μ less a spline that is too stiff to follow a neighbour; 0 far below K_SPLIT.
-
-        The knots are those of Newville and others, Phys. Rev. B 47, 14126 (1993), for a background up to 1 Å.
-        """
+        """At the spectrum's energies, μ less a spline that is too stiff to follow a neighbour; 0 well below K_SPLIT."""
         k = wave_number(self.spectrum.energy - self.position)
-        inside = (k > K_SPLIT - 1) & (self.spectrum.energy <= self.end)
+        inside = (k > K_SPLIT - 0.3) & (self.spectrum.energy <= self.end)
         first, last = k[inside][[0, -1]]
-        knots = np.pad(np.linspace(first, last, max(round(2 * (last - first) / np.pi) - 2, 2)), 3, mode="edge")
+        count = max(round((last - first) / _KNOT_SPACING), 2)
+        knots = np.pad(np.linspace(first, last, count), 3, mode="edge")
         basis = BSpline.design_matrix(k[inside], knots, 3).toarray()
-        mu = self.spectrum.mu[inside]
+        mu, weights = self.spectrum.mu[inside], k[inside] ** 2
         chi = np.zeros(len(k))
-        chi[inside] = mu - basis @ np.linalg.lstsq(basis, mu)[0]
+        chi[inside] = mu - basis @ np.linalg.lstsq(basis * weights[:, None], mu * weights)[0]
         return chi
 
     def exafs(self, window: tuple[float, float] | None = None) -> Points | None:
