@@ -12,7 +12,7 @@ from alxas.fitting.posterior import Expansion, Posterior
 
 _DAMPINGS = np.array([0, 1, 10, 100, 1e3, 1e4])
 _TYPICAL_MOVE = 0.1  # Å, by which coordinates are put on the scale of the parameters
-_NEGLIGIBLE_GAIN = 0.02  # in the logarithm of the posterior
+_NEGLIGIBLE_GAIN = 0.01  # in the logarithm of the posterior, for each coordinate: a step of 0.14 σ
 _MOST_ITERATIONS = 30
 _SHIFTS = np.arange(-14, 14.1, 1.0)  # eV
 _SCALES = np.arange(-0.06, 0.061, 0.01)
@@ -67,7 +67,7 @@ def fit(posterior: Posterior, guess: Estimate) -> Fit:
     present = settled(posterior, guess)
     for _ in range(_MOST_ITERATIONS):
         estimate, gain = _step(present.posterior, present.expansion)
-        if gain < _NEGLIGIBLE_GAIN:
+        if gain < _NEGLIGIBLE_GAIN * max(posterior.coordinates, 2):
             break
         present = settled(present.posterior, estimate)
     return present

@@ -33,7 +33,7 @@ from alxas.refine.result import Refinement
 from alxas.spectra.measured import Spectrum
 from alxas.structures.sites import Site, geometry_key, name_of, sites_of
 
-LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 6, "audit": 0.0, "overlap": False}
+LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 3, "audit": 0.0, "overlap": False}
 """Budget and batch are per absorbing site."""
 MOST_COMPONENTS = 8
 
