@@ -88,7 +88,7 @@ def test_a_site_that_the_model_knows_nothing_of_is_refused_in_any_unit(cli, monk
 @pytest.mark.parametrize("recipe", ["scattering", "direct"])
 def test_ordinary_and_distorted_molecules_are_not_refused(recipe):
     rng = np.random.default_rng(0)
-    molecules = [molecule(name) for name in ("H2O", "H2CO", "CH3OH", "CO2", "HCOOH")]
+    molecules = [molecule(name) for name in ("H2O", "H2CO", "CH3OH", "CH3OCH3", "HCOOH")]
     distorted = [alxas.distort(atoms, 0.1, rng) for atoms in molecules[1:]]
     sites = [site for atoms in molecules + distorted for site in alxas.sites_of(atoms, "O")]
     assert alxas.load_model(recipe, "O").predict(sites).is_informative.all()
