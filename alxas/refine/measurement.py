@@ -130,7 +130,7 @@ class Observation:
             )
         first, last = self._near_edge_window(np.inf)
         if self.exafs is None and (width := last - max(first, self.scan.position)) < NARROWEST_WINDOW:
-            if last < self.scan.end:
+            if last < self.scan.end or first > self.scan.position:
                 cure = "Widen or remove --window."
             elif self.scan.end < self.scan.spectrum.energy[-1]:
                 cure = f"Another edge, of the absorber or of another element, ends the range at {last:.0f} eV."
