@@ -146,5 +146,14 @@ def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
     assert alxas.read_spectrum("run/curves/fit_1.xmu").mu[-1] == pytest.approx(1, abs=0.1)
     assert "Einstein oscillator at 20 K" in Path("run/report.html").read_text()
 
+    tetrahedron("GeBr4", 2.27).write("wrong.xyz")
+    assert "Å in |χ(R)| unexplained" in cli(
+        "refine", "wrong.xyz", "--target", "scan.dat", "--absorber", "Ge", "-o", "no"
+    )
+    summary = json.loads(Path("no/summary.json").read_text())
+    assert (summary["fit_ok"], summary["feff_runs"]) == (False, 1)
+    assert Path("no/tables/shells.csv").read_text().strip() == ",".join(shells.columns)
+    assert Path("no/refined.xyz").exists()
+
     np.savetxt("scan.dat", np.loadtxt("scan.dat") + np.array([4, 0]))
     assert "the scans and their references" in cli(*command, fails=True)

@@ -11,7 +11,7 @@ from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
 from alxas.files import digest
 from alxas.fitting import chains
-from alxas.fitting.optimiser import settled
+from alxas.fitting.optimiser import fit, settled
 from alxas.fitting.parameters import Estimate
 from alxas.fitting.phase import Phase
 from alxas.fitting.restraints import EnergyPrior
@@ -150,6 +150,8 @@ class Refiner:
         rng = np.random.default_rng([seed, 2])
         samples = self._resumed(problem)
         if samples is None:
+            if refusal := self._refused_by_survey(problem, rng):
+                return refusal
             self.solve(problem, rng)
             assert problem.last
             with progress.bar("sampling", self.sampling.final_steps * len(self.phases)) as advance:
@@ -164,6 +166,20 @@ class Refiner:
             return result
         history = read_history(problem.benches[0].equipment.folder.path)
         return replace(result, history=history, feff_runs=runs, from_feff=problem.from_feff)
+
+    def _refused_by_survey(self, problem: Problem, rng: np.random.Generator) -> Refinement | None:
+        """The verdict on a lone structure that is so far off that FEFF's minutes would be wasted on it."""
+        if len(self.starts) > 1 or len(self.observations) > 1 or problem.benches[0].notes.computed:
+            return None
+        if (survey := problem.survey()) is None or not problem.is_hopeless():
+            return None
+        best = chains.explore(survey, 0, self.sampling, rng, lambda _: None)[0]
+        found = fit(survey.posterior, survey.estimate.with_state(0, best))
+        problem.last = max(survey, found, key=lambda one: one.log_evidence)
+        if not problem.is_hopeless():
+            return None
+        result = Refinement.of(problem.last, [self.observations[0].paths_alone()], self.freedom)
+        return replace(result, feff_runs=problem.benches[0].feff_runs)
 
     def _loop(self, bench: Bench, proposer: ChainProposer) -> Loop:
         tools = bench.equipment
