@@ -32,8 +32,8 @@ def quick_label(atoms, edge="K"):
     return _MADE[site.key, edge]
 
 
-def feff_chi(atoms, edge, *cards, radius=6.0):
-    """k and χ, from all of FEFF's paths with up to four legs."""
+def feff_chi(atoms, edge, *cards, radius=6.0, phase=0.0):
+    """k and χ, from all of FEFF's paths with up to four legs, with `phase` rad added to each."""
     site = alxas.Site(atoms, 0)
     if (site.key, edge, cards) not in _MADE:
         template = Template.suited_to(site, edge).for_a_survey().without("XANES", "RPATH")
@@ -41,8 +41,9 @@ def feff_chi(atoms, edge, *cards, radius=6.0):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "feff.inp").write_text(feff_input(site, Template((*template.cards, *extra))))
             subprocess.run(BUILT_IN, cwd=folder, check=True, capture_output=True)
-            _MADE[site.key, edge, cards] = np.loadtxt(Path(folder, "chi.dat"))[:, :2].T
-    return _MADE[site.key, edge, cards]
+            _MADE[site.key, edge, cards] = np.loadtxt(Path(folder, "chi.dat")).T
+    k, chi, size, angle = _MADE[site.key, edge, cards]
+    return np.array([k, size * np.sin(angle + phase) if phase else chi])
 
 
 def synthetic_scan(k_and_chi, edge, first=-100, noise=3e-4, k_max=15.0, seed=0):

@@ -131,7 +131,8 @@ def test_twenty_kills_lose_and_double_nothing(bench):
 
 def test_a_live_run_tells_its_status_refuses_a_second_and_stops_on_ctrl_c(bench):
     bench.feff("sleep 3")
-    driver = bench.campaign(start_new_session=True)
+    # A shell starts its background jobs deaf to Ctrl-C, and the suite may be one.
+    driver = bench.campaign(start_new_session=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(lambda: bench.keys("run/dataset.sqlite"))
     assert "running" in bench.start("campaign", "status", "run").communicate()[0]
     assert "Another run is using" in bench.campaign().communicate()[0]

@@ -75,7 +75,7 @@ def test_files_round_trip(model, data, tmp_path):
     assert sorted(path.suffix for path in tmp_path.rglob("*.*")) == [".json", ".safetensors"]
     sites = [label.site for label in data[1][:3]]
     old, new = model.predict(sites), alxas.load_model(tmp_path, "O").predict(sites)
-    np.testing.assert_allclose([old.mu, old.sigma], [new.mu, new.sigma], atol=1e-5)
+    np.testing.assert_allclose([old.mu, old.sigma], [new.mu, new.sigma], rtol=5e-5, atol=1e-5)  # single precision
 
 
 def test_retraining_a_resumed_model_learns_the_new_labels(kind, model, data, tmp_path):

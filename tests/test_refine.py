@@ -109,12 +109,12 @@ def test_a_window_too_short_to_fix_a_distance_is_refused(cli, library):
 
 
 def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
-    """FEFF's near edge of GeCl4, joined to its EXAFS, on a sloping background."""
+    """FEFF's near edge of GeCl4, joined to its EXAFS with the phase that measured scans have, on a slope."""
     truth = tetrahedron("GeCl4", 2.11)
     tetrahedron("GeCl4", 2.16).write("start.xyz")
     label = alxas.Feff(workers, like=alxas.Site(truth, 0)).submit(alxas.Site(truth, 0)).result()
     fermi = label.energy[label.curves.fermi_index]
-    far = synthetic_scan(feff_chi(truth, "K", "SIG2 0.002"), fermi, first=-150)
+    far = synthetic_scan(feff_chi(truth, "K", "SIG2 0.002", phase=-0.2), fermi, first=-150)
     near = np.clip((fermi + 60 - far.energy) / 20, 0, 1)
     mu = near * gaussian_filter1d(label.on(far.energy), 1) + (1 - near) * far.mu
     np.savetxt("scan.dat", np.c_[far.energy + 3, 0.7 * mu + 2 - far.energy / 1e4])
@@ -142,7 +142,8 @@ def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
     lengths = next(alxas.read_structures("run/refined.xyz")).get_distances(0, range(1, 5))
     np.testing.assert_allclose(lengths, shells["distance"][0], atol=1e-4)
     k, chi, fitted = np.loadtxt("run/curves/fit_1.chi").T
-    assert np.corrcoef(chi * k**2, fitted * k**2)[0, 1] > 0.98
+    far = k > 5  # below, the scan's own χ lacks self-consistency
+    assert np.corrcoef((chi * k**2)[far], (fitted * k**2)[far])[0, 1] > 0.99
     assert alxas.read_spectrum("run/curves/fit_1.xmu").mu[-1] == pytest.approx(1, abs=0.1)
     assert "Einstein oscillator at 20 K" in Path("run/report.html").read_text()
 

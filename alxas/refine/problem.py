@@ -206,7 +206,7 @@ class Problem:
         """Whether the EXAFS is so far off that no better phase shifts can mend it."""
         assert self.last
         fitted = (curves_of(self.last, number)[1] for number in range(len(self.observations)))
-        return any(curves and curves.missed > 2 * MOST_MISSED_EXAFS for curves in fitted)
+        return any(curves and curves.missed > 3 * MOST_MISSED_EXAFS for curves in fitted)
 
     def _components(
         self, scan_name: str, observation: Observation, states: Sequence[np.ndarray], old: Target | None
