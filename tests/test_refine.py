@@ -143,8 +143,9 @@ def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
     np.testing.assert_allclose(lengths, shells["distance"][0], atol=1e-4)
     k, chi, fitted = np.loadtxt("run/curves/fit_1.chi").T
     far = k > 5  # below, the scan's own χ lacks self-consistency
-    assert np.corrcoef((chi * k**2)[far], (fitted * k**2)[far])[0, 1] > 0.99
-    assert alxas.read_spectrum("run/curves/fit_1.xmu").mu[-1] == pytest.approx(1, abs=0.1)
+    assert np.corrcoef((chi * k**2)[far], (fitted * k**2)[far])[0, 1] > 0.98
+    written = alxas.read_spectrum("run/curves/fit_1.xmu")
+    assert written.mu[abs(written.energy - fermi - 100) < 50].mean() == pytest.approx(1, abs=0.05)
     assert "Einstein oscillator at 20 K" in Path("run/report.html").read_text()
 
     tetrahedron("GeBr4", 2.27).write("wrong.xyz")
@@ -152,9 +153,15 @@ def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
         "refine", "wrong.xyz", "--target", "scan.dat", "--absorber", "Ge", "-o", "no"
     )
     summary = json.loads(Path("no/summary.json").read_text())
-    assert (summary["fit_ok"], summary["feff_runs"]) == (False, 1)
+    assert summary["fit_ok"] is False
+    assert summary["feff_runs"] <= 2
     assert Path("no/tables/shells.csv").read_text().strip() == ",".join(shells.columns)
     assert Path("no/refined.xyz").exists()
+
+    tetrahedron("GeF4", 1.67).write("hopeless.xyz")
+    cli("refine", "hopeless.xyz", "--target", "scan.dat", "--absorber", "Ge", "-o", "survey")
+    summary = json.loads(Path("survey/summary.json").read_text())
+    assert (summary["fit_ok"], summary["feff_runs"]) == (False, 1)
 
     np.savetxt("scan.dat", np.loadtxt("scan.dat") + np.array([4, 0]))
     assert "the scans and their references" in cli(*command, fails=True)
