@@ -27,6 +27,7 @@ _DISORDER_HOLDS = 0.25
 _TEMPERATURE_HOLDS = 50.0  # K
 
 DECAY = 2.7  # above its edge, a level's absorption falls as this power of the energy
+LOG_S02 = Prior.of(np.log(0.9), 0.15)
 _E0_OFFSET = 1.5  # eV
 _ABSURD = 1e6  # a χ that no step is accepted with. That of a trial far from the peak can overflow
 
@@ -81,7 +82,7 @@ class Computed:
         complex. Left free, its phase comes out near −0.2 in measured scans of any material; holding it at 0 would
         shorten every distance by about 0.005 Å."""
         priors = {
-            f"{self.scan_name}.log_s02": Prior.of(np.log(0.9), 0.15),
+            f"{self.scan_name}.log_s02": LOG_S02,
             f"{self.scan_name}.s02_phase": Prior.of(-0.2, 0.07),
             f"{self.scan_name}.loss": Prior.of(0, 1.0),
         }

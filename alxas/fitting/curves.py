@@ -74,6 +74,7 @@ class ExafsCurves(Curves):
     informative: int
     """So many points come before the fine structure sinks into the noise. Transforms end there."""
     shells: list[np.ndarray]  # for each computed component (shells, P), their single scattering as χ
+    s02: float | None  # None where only measured standards are fitted
 
     def chi(self, curve: np.ndarray) -> np.ndarray:
         return np.asarray(curve - self.background)
@@ -95,6 +96,12 @@ class ExafsCurves(Curves):
         return max(self._power(self.residual) - noise, 0) / max(
             self._power(self.chi(self.measured)) - noise, 10 * noise
         )
+
+    @property
+    def gain(self) -> float:
+        """The factor on the fit that would bring it nearest to the data. It tends to 1 as the fit sinks into noise."""
+        fit, residual = (self.transform(one)[self._scored] for one in (self.chi(self.refined), self.residual))
+        return float(1 + np.vdot(fit, residual).real / (np.vdot(fit, fit).real + self._power(np.diag(self.noise))))
 
     def worst_peak(self, near_peaks: float, anywhere: float) -> tuple[float, float]:
         """Where in Å the residual's transform is farthest over what is allowed, and by what factor.
@@ -142,7 +149,8 @@ def curves_of(fit: Fit, target: int) -> tuple[NearEdgeCurves | None, ExafsCurves
                 for component, share in zip(computed, shares, strict=True)
             ]
             k = wave_number(one.points.energy - e0)
-            exafs = ExafsCurves(**shared, k=k, informative=_informative(k, refined - 1, noise), shells=shells)
+            s02 = float(np.exp(fit.estimate.value(f"{computed[0].scan_name}.log_s02"))) if computed else None
+            exafs = ExafsCurves(**shared, k=k, informative=_informative(k, refined - 1, noise), shells=shells, s02=s02)
     return near_edge, exafs
 
 

@@ -7,6 +7,7 @@ those that are left out may reach the usual tenth of the highest peak.
 
 import numpy as np
 
+from alxas.fitting.components import LOG_S02
 from alxas.fitting.curves import ExafsCurves, NearEdgeCurves
 from alxas.fitting.optimiser import Fit
 from alxas.fitting.ranges import USUAL_NEAR_EDGE_ERROR, USUAL_PATH_ERROR
@@ -48,7 +49,13 @@ def exafs_objection(curves: ExafsCurves) -> str | None:
     if curves.theory_error > WORST_PATH_ERROR:
         error = curves.theory_error
         return f"the best fit needs paths that are {error:.0%} off (theory allows {WORST_PATH_ERROR:.0%}) and {peak}"
-    return f"the best fit {peak}" if excess > 1 else None
+    if excess > 1:
+        return f"the best fit {peak}"
+    # The fit shares a wrong amplitude between S0² and the paths' errors, and each alone may stay within its limit.
+    least, most = np.exp(LOG_S02.mean + LOG_S02.width * _WORST_AMPLITUDE_PULL * np.array([-1, 1]))
+    if curves.s02 and not least <= (needed := curves.s02 * curves.gain) <= most:
+        return f"the scan needs {_OF_EXAFS['log_s02']} of {needed:.2f}, where physics allows {least:.2f} to {most:.2f}"
+    return None
 
 
 def near_edge_objection(curves: NearEdgeCurves) -> str | None:
