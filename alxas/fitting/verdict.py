@@ -52,7 +52,8 @@ def exafs_objection(curves: ExafsCurves) -> str | None:
     if excess > 1:
         return f"the best fit {peak}"
     # The fit shares a wrong amplitude between S0² and the paths' errors, and each alone may stay within its limit.
-    least, most = np.exp(LOG_S02.mean + LOG_S02.width * _WORST_AMPLITUDE_PULL * np.array([-1, 1]))
+    width = np.hypot(LOG_S02.width, USUAL_PATH_ERROR)
+    least, most = np.exp(LOG_S02.mean + width * _WORST_AMPLITUDE_PULL * np.array([-1, 1]))
     if curves.s02 and not least <= (needed := curves.s02 * curves.gain) <= most:
         return f"the scan needs {_OF_EXAFS['log_s02']} of {needed:.2f}, where physics allows {least:.2f} to {most:.2f}"
     return None
