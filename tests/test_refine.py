@@ -148,6 +148,10 @@ def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
     assert written.mu[abs(written.energy - fermi - 100) < 50].mean() == pytest.approx(1, abs=0.05)
     assert "Einstein oscillator at 20 K" in Path("run/report.html").read_text()
 
+    cli(*command)
+    again = json.loads(Path("run/summary.json").read_text())
+    assert again["edges"][0]["theory_error"] == pytest.approx(summary["edges"][0]["theory_error"], rel=0.05)
+
     tetrahedron("GeBr4", 2.27).write("wrong.xyz")
     assert "Å in |χ(R)| unexplained" in cli(
         "refine", "wrong.xyz", "--target", "scan.dat", "--absorber", "Ge", "-o", "no"

@@ -57,8 +57,16 @@ class Target:
 
     def with_sizes_of(self, other: "Target | None") -> "Target":
         """Its errors' sizes start from those that another fit found in the same kind of range."""
-        sizes = {type(one): noise.sizes for one, noise in zip(other.ranges, other.noises, strict=True)} if other else {}
-        return replace(self, noises=[Noise(one.points.noise, sizes=sizes.get(type(one), {})) for one in self.ranges])
+        return self.with_sizes(other.sizes if other else {})
+
+    def with_sizes(self, sizes: dict[str, dict[str, float]]) -> "Target":
+        noises = [Noise(one.points.noise, sizes=sizes.get(type(one).__name__, {})) for one in self.ranges]
+        return replace(self, noises=noises)
+
+    @property
+    def sizes(self) -> dict[str, dict[str, float]]:
+        """Those of its errors, for each kind of range."""
+        return {type(one).__name__: dict(noise.sizes) for one, noise in self.with_noises()}
 
     @property
     def priors(self) -> Priors:

@@ -220,6 +220,7 @@ class Refiner:
             bench.notes.result = {
                 "conditions": self._conditions(bench),
                 "estimate": problem.last.estimate.to_json(),
+                "error_sizes": [target.sizes for target in problem.last.posterior.targets],
                 "by_paths": all(one.by_paths for one in problem.observations),
                 "finite": sorted(problem.finite),
                 "samples": [states.tolist() for states in samples],
@@ -237,9 +238,13 @@ class Refiner:
             problem.observations = [replace(one, by_paths=bool(saved["by_paths"])) for one in problem.observations]
             estimate = Estimate.from_json(saved["estimate"])
             samples = [np.array(states, float) for states in saved["samples"]]
+            sizes = list(saved["error_sizes"])
         except (KeyError, TypeError, ValueError):
             raise damaged(first.equipment.folder.path / NOTES) from None
-        problem.last = settled(problem.posterior(estimate.states), estimate)
+        posterior = problem.posterior(estimate.states)
+        # Estimated afresh, the errors' sizes could settle elsewhere, and change the verdict.
+        targets = [target.with_sizes(one) for target, one in zip(posterior.targets, sizes, strict=True)]
+        problem.last = settled(replace(posterior, targets=targets), estimate)
         return samples
 
     def _check(self, measurements: Sequence[Measurement], structures: list[Atoms]) -> None:
