@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from ase import Atoms
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from alxas.errors import AlxasError
 from alxas.files import digest
@@ -188,10 +188,7 @@ class Series:
 
     def _read_notes(self) -> Notes:
         folder = self.laboratory.folder
-        try:
-            notes = Notes.model_validate(folder.read(NOTES) or {})
-        except ValidationError:
-            raise damaged(folder.path / NOTES) from None
+        notes = folder.read_as(Notes, NOTES)
         if notes.alxas_series > _VERSION:
             raise AlxasError(f"{folder.path} holds a series by a newer alxas. Upgrade alxas to open it.")
         return notes

@@ -3,13 +3,16 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
 from alxas.dataset.store import Store
 from alxas.errors import AlxasError
 from alxas.files import claim_folder, write_text
+
+_Record = TypeVar("_Record", bound=BaseModel)
 
 FORMAT_VERSION = 1
 DATASET = "dataset.sqlite"
@@ -60,6 +63,13 @@ class RunFolder:
 
     def read(self, name: str) -> Any:
         return read_json(self.path / name)
+
+    def read_as(self, kind: type[_Record], name: str) -> _Record:
+        """With its defaults where there is no such file."""
+        try:
+            return kind.model_validate(self.read(name) or {})
+        except ValidationError:
+            raise damaged(self.path / name) from None
 
     def write(self, name: str, content: Any) -> None:
         write_text(self.path / name, json.dumps(content, indent=1) + "\n")

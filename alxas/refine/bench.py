@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from alxas.dataset.labels import Failure, Label, Result
 from alxas.dataset.store import Store
@@ -218,10 +218,7 @@ class Bench:
 
     def _read_notes(self) -> Notes:
         folder = self.equipment.folder
-        try:
-            notes = Notes.model_validate(folder.read(NOTES) or {})
-        except ValidationError:
-            raise damaged(folder.path / NOTES) from None
+        notes = folder.read_as(Notes, NOTES)
         if notes.alxas_refinement > _VERSION:
             raise AlxasError(f"{folder.path} holds a refinement by a newer alxas. Upgrade alxas to open it.")
         if any(np.shape(state) != self.phase.geometry.start.shape for state in notes.computed):
