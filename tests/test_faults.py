@@ -1,6 +1,7 @@
 """Real processes: the driver, Parsl's workers, and a command in FEFF's place that takes a fifth of a second."""
 
 import json
+import multiprocessing
 import os
 import resource
 import signal
@@ -15,6 +16,7 @@ import pytest
 from conftest import command_line, script, waters
 
 import alxas
+from alxas.cli import main
 from alxas.structures.xyz import format_frame
 
 SPECTRUM = """
@@ -22,10 +24,36 @@ SPECTRUM = """
          END { for (e = 0; e < 60; e++) print 528 + e, 0, 0, 1 + sin(r * sqrt(e)) / 3, 0, 0 }' feff.inp > xmu.dat
 """
 
+# A process forked from here has done its imports, so a kill at any moment finds it at work.
+WARM = multiprocessing.get_context("forkserver")
+WARM.set_forkserver_preload(["alxas.campaign.run", "parsl"])
+
+
+def command_in(folder, environment, arguments):
+    os.chdir(folder)
+    os.environ.update(environment)
+    sys.argv = ["alxas", *arguments]
+    main()
+
+
+def screening(*settings):
+    settings = (
+        "screening.structures=pool.xyz",
+        "recipe=ridge",
+        "model.ridge.features=64",
+        "feff.command=./feff",
+        "loop.threshold=0",
+        *settings,
+    )
+    return "campaign", "run", "screening", "--out", "run", *(f"--set={one}" for one in settings)
+
 
 class Bench:
     def __init__(self, folder):
-        self.folder, self.tag = folder, f"ALXAS_TEST={folder}"
+        self.folder = folder
+        self.forked = []
+        # The first marks this test's processes. The PATH is that of an environment that is not activated.
+        self.environment = {"ALXAS_TEST": str(folder), "TMPDIR": str(folder / "scratch"), "PATH": os.defpath}
         (folder / "scratch").mkdir()
         (folder / "pool.xyz").write_bytes(b"".join(format_frame(site.atoms, {}) for site in waters(150)))
         (folder / "few.xyz").write_bytes(b"".join(format_frame(site.atoms, {}) for site in waters(6)))
@@ -35,12 +63,10 @@ class Bench:
         script(self.folder / "feff", f"{before}\n{SPECTRUM}")
 
     def start(self, *arguments, **options):
-        # As from an environment that is not activated.
-        env = os.environ | {"ALXAS_TEST": str(self.folder), "TMPDIR": str(self.folder / "scratch"), "PATH": os.defpath}
         return subprocess.Popen(
             command_line(*arguments),
             cwd=self.folder,
-            env=env,
+            env=os.environ | self.environment,
             text=True,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -53,17 +79,13 @@ class Bench:
         )
 
     def campaign(self, *settings, **options):
-        settings = (
-            "screening.structures=pool.xyz",
-            "recipe=ridge",
-            "model.ridge.features=64",
-            "feff.command=./feff",
-            "loop.threshold=0",
-            *settings,
-        )
-        return self.start(
-            "campaign", "run", "screening", "--out", "run", *(f"--set={one}" for one in settings), **options
-        )
+        return self.start(*screening(*settings), **options)
+
+    def warm_campaign(self, *settings):
+        driver = WARM.Process(target=command_in, args=(self.folder, self.environment, screening(*settings)))
+        driver.start()
+        self.forked.append(driver)
+        return driver
 
     def finish(self, process, status=0):
         output = process.communicate(timeout=180)[0]
@@ -75,7 +97,7 @@ class Bench:
     def processes(self):
         return [
             one
-            for one in psutil.process_iter(["environ"])
+            for one in psutil.process_iter(["environ", "cmdline"])
             if (one.info["environ"] or {}).get("ALXAS_TEST") == str(self.folder)
         ]
 
@@ -101,23 +123,25 @@ def wait_for(condition, seconds=90):
 @pytest.fixture
 def bench(tmp_path):
     yield (made := Bench(tmp_path))
-    for process in made.processes():
-        process.kill()
+    for process in [*made.processes(), *made.forked]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def test_twenty_kills_lose_and_double_nothing(bench):
     rng, kept = np.random.default_rng(0), []
     for attempt in range(20):
-        driver = bench.campaign("loop.budget=140", "loop.batch=6")
+        driver = bench.warm_campaign("loop.budget=140", "loop.batch=6")
         if attempt % 2:
             wait_for(
                 lambda kept=kept, driver=driver: (
-                    len(bench.keys("run/dataset.sqlite")) > len(kept) or driver.poll() is not None
+                    len(bench.keys("run/dataset.sqlite")) > len(kept) or not driver.is_alive()
                 )
             )
-        time.sleep(rng.uniform(0, 0.8 if attempt % 2 else 4))
+        time.sleep(rng.uniform(0, 0.8 if attempt % 2 else 2))
         driver.kill()
-        driver.communicate()
+        driver.join()
+        assert driver.exitcode in (-signal.SIGKILL, 0)
         bench.assert_nothing_left()
         before, kept = kept, bench.keys("run/dataset.sqlite")
         assert kept[: len(before)] == before
@@ -162,7 +186,7 @@ def test_sigterm_as_from_slurm_stops_within_seconds_and_loses_nothing(bench, who
 def test_a_killed_worker_costs_nothing(bench):
     bench.feff("sleep 1")
     driver = bench.label()
-    job = wait_for(lambda: [one for one in bench.processes() if one.cmdline() == ["sleep", "1"]])[0]
+    job = wait_for(lambda: [one for one in bench.processes() if one.info["cmdline"] == ["sleep", "1"]])[0]
     job.parent().parent().parent().kill()
     bench.finish(driver)
     assert len(bench.keys()) == 6
@@ -192,9 +216,9 @@ def test_workers_that_never_start_are_named(bench):
 def test_a_dead_interchange_is_no_hang(bench):
     driver = bench.label(file="pool.xyz")
     wait_for(bench.keys)
-    next(
-        one for one in bench.processes() if "executors.high_throughput.interchange" in " ".join(one.cmdline())
-    ).children()[0].kill()
+    commands = {one: " ".join(one.info["cmdline"] or []) for one in bench.processes()}
+    (lifeline,) = (one for one, words in commands.items() if "lifeline.py" in words and ".interchange" in words)
+    lifeline.children()[0].kill()
     assert "interchange" in bench.finish(driver, 1)
 
 
