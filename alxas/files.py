@@ -1,17 +1,25 @@
-"""Where bundled files lie, and how results reach the disk without harming what is there."""
+"""Where files lie, how they are opened, and how results reach the disk without harming what is there."""
 
+import bz2
 import gzip
 import hashlib
+import io
+import json
+import lzma
 import os
+import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal, cast
+from typing import IO, Any, Literal, TextIO, cast
 
 from alxas.errors import AlxasError
 
 SHIPPED = Path(__file__).parent / "shipped"
+DAMAGED_COMPRESSION = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError)
+_OPENERS: dict[str, Any] = {".bz2": bz2.open, ".xz": lzma.open}
 
 
 def bundled(folder: str) -> Path:
@@ -22,6 +30,15 @@ def bundled(folder: str) -> Path:
 
 def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled("campaigns").glob("*.yaml"))}
+
+
+def files_in(folder: Path) -> list[Path]:
+    """With scan2 before scan10. Hidden files, such as the `._` twins that a Mac leaves, are passed over."""
+
+    def natural_order(path: Path) -> list[str | int]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name.casefold())]
+
+    return sorted((path for path in sorted(folder.glob("[!.]*")) if path.is_file()), key=natural_order)
 
 
 @contextmanager
@@ -56,7 +73,7 @@ def claim_file(path: Path, signature: bytes, kind: str) -> None:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     if path.is_file():
-        with open_binary(path, "rb") as file:
+        with suppress(*DAMAGED_COMPRESSION), open_binary(path, "rb") as file:
             if signature in file.read(1 << 18):
                 return
     raise AlxasError(f"{path} holds something other than {kind}. Choose another path, or move it away.")
@@ -74,6 +91,11 @@ def printable(path: str | Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
+def plain_name(name: str, length: int) -> str:
+    """A user's name as one word of ASCII, which is safe in a path and in another program's input."""
+    return re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII)[:length]
+
+
 def suffix_of(path: Path) -> str:
     """In lower case, and ignoring a final .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
@@ -84,6 +106,12 @@ def open_binary(path: Path, mode: Literal["rb", "wb"]) -> IO[bytes]:
     if path.suffix.lower() == ".gz":
         return cast(IO[bytes], gzip.open(path, mode, compresslevel=3))
     return path.open(mode)
+
+
+def open_text(path: Path) -> TextIO:
+    """A stream of Unicode text, perhaps compressed. Other bytes, as in a title or a comment, are replaced."""
+    file = io.BufferedReader(_OPENERS.get(path.suffix.lower(), open_binary)(path, "rb"))
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek()), errors="replace")
 
 
 @contextmanager

@@ -250,9 +250,18 @@ def test_a_project_gives_its_samples_by_label_with_their_shifts(tmp_path):
     np.testing.assert_allclose(chosen.energy, ENERGY + 2.5)
     assert chosen.temperature == pytest.approx(77.15)
     np.testing.assert_allclose(read(tmp_path, project, "Ref Bob").mu, 3 * MU)
+    np.testing.assert_allclose(alxas.read_spectrum(f"{tmp_path}/scan:Ref Bob", "2").mu, 3 * MU)
+    assert [scan.name for scan in alxas.read_spectra(f"{tmp_path}/scan:2")] == ["2"]
     series = list(alxas.read_spectra(tmp_path / "scan"))
     assert [scan.name for scan in series] == ["2", "Bob's 5 µm", "cut"]
     assert "damaged" in str(series[2])
+
+
+def test_a_spectrum_made_of_arrays_puts_itself_in_order():
+    spectrum = alxas.Spectrum([3, 2, 2, 1, 0], [30, 19, 21, np.nan, 0])
+    assert (spectrum.energy.tolist(), spectrum.mu.tolist()) == ([0, 2, 3], [0, 20, 30])
+    with pytest.raises(alxas.AlxasError, match="one μ for each energy"):
+        alxas.Spectrum(ENERGY, MU[1:])
 
 
 def test_a_folder_is_read_in_natural_order_lazily_and_past_a_bad_file(tmp_path):

@@ -40,6 +40,22 @@ def test_xyz_as_people_write_it(tmp_path, text):
     assert alxas.Site(atoms, 0).key == alxas.Site(clean, 0).key
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252"])
+def test_a_file_in_another_encoding(tmp_path, encoding):
+    (tmp_path / "other.xyz").write_text(WATER.replace("water", "water at 25 °C"), encoding=encoding)
+    assert next(alxas.read_structures(tmp_path / "other.xyz")).positions == pytest.approx(
+        read(tmp_path, WATER)[0].positions
+    )
+
+
+def test_a_folder_is_read_in_natural_order_without_hidden_files(tmp_path):
+    for name in ("frame10.xyz", "frame2.xyz"):
+        (tmp_path / name).write_text(WATER)
+    (tmp_path / "._frame2.xyz").write_bytes(b"\0\5\26\7 Mac OS X")
+    (tmp_path / "earlier.xyz").mkdir()
+    assert [atoms.info["name"] for atoms in alxas.read_structures(tmp_path)] == ["frame2", "frame10"]
+
+
 def test_a_bad_frame_costs_only_itself(tmp_path):
     cut, nan = WATER.rsplit("H", 1)[0], WATER.replace("0.119", "nan")
     told = []

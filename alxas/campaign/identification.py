@@ -12,7 +12,6 @@ from alxas.analysis.identify import MOST_CANDIDATES, Identification, check_candi
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.fit_files import write_curves, write_structures
 from alxas.campaign.fit_report import fit_outcome
-from alxas.campaign.refinement import split_group
 from alxas.campaign.schema import Campaign
 from alxas.errors import AlxasError
 from alxas.files import digest
@@ -34,8 +33,7 @@ class IdentifyExperiment:
         assert campaign.identify
         self.campaign = campaign
         self.settings = settings = campaign.identify
-        file, group = split_group(settings.spectrum)
-        spectrum = read_spectrum(file, group or settings.column)
+        spectrum = read_spectrum(settings.spectrum, settings.column)
         self.measurement = Measurement(spectrum, campaign.absorber, settings.window, source=settings.spectrum)
         self.observation = Observation.of(
             self.measurement, campaign.feff.stated_edge, (), settings.use, settings.temperature

@@ -19,7 +19,7 @@ from alxas.progress import Progress
 from alxas.refine.measurement import Measurement
 from alxas.refine.refinement import Refiner, Start
 from alxas.refine.settings import Starts, Target
-from alxas.spectra.measured import read_spectra, read_spectrum
+from alxas.spectra.measured import read_spectra, read_spectrum, split_group
 from alxas.spectra.merge import merge_spectra
 from alxas.structures.read import read_structures
 from alxas.structures.sites import element, geometry_key
@@ -71,12 +71,11 @@ class RefineExperiment:
             extra["reference"] = read_spectrum(reference.spectrum, reference.column or target.column)
             extra["reference_structure"] = reference.structure and _structure(reference.structure, self.campaign.as_is)
         absorber = element(target.absorber or self.campaign.absorber)
-        files = map(split_group, [target.spectrum, *(target.repeats or ())])
         if target.repeats is None:
-            file, group = next(files)
-            spectrum = read_spectrum(file, group or target.column)
+            spectrum = read_spectrum(target.spectrum, target.column)
         else:
-            spectrum = merge_spectra(one for file, group in files for one in read_spectra(file, group or target.column))
+            files = [target.spectrum, *target.repeats]
+            spectrum = merge_spectra(scan for file in files for scan in read_spectra(file, target.column))
         return Measurement(spectrum, absorber, target.window, source=target.spectrum, **extra)
 
 
@@ -84,12 +83,6 @@ def read_starts(sources: Starts, as_is: bool) -> list[Start]:
     """One source is a structure. Of several, each is a structure, a measured standard, or `PROJECT:GROUP`."""
     sources = [sources] if isinstance(sources, str) else sources
     return [_component(source, as_is) if len(sources) > 1 else _structure(source, as_is) for source in sources]
-
-
-def split_group(source: str) -> tuple[str, str | None]:
-    """`PROJECT:GROUP` in two, unless a file is called just that."""
-    file, _, group = source.partition(":")
-    return (file, group) if group and not Path(source).exists() and Path(file).is_file() else (source, None)
 
 
 def digest_of_starts(starts: Sequence[Start]) -> dict[str, Any]:
@@ -115,9 +108,9 @@ def _structure(source: str, as_is: bool) -> Atoms:
 
 
 def _component(source: str, as_is: bool) -> Start:
-    file, group = split_group(source)
+    _, group = split_group(source)
     if group:
-        return read_spectrum(file, group)
+        return read_spectrum(source)
     try:
         return _structure(source, as_is)
     except AlxasError as as_structure:

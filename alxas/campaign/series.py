@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 import pandas as pd
 from ase import Atoms
@@ -10,7 +9,7 @@ from ase import Atoms
 from alxas.analysis.series import Series, merged_in_runs, phase_prefix
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.fit_report import name_of_start
-from alxas.campaign.refinement import digest_of_starts, read_starts, split_group
+from alxas.campaign.refinement import digest_of_starts, read_starts
 from alxas.campaign.schema import Campaign
 from alxas.errors import AlxasError
 from alxas.progress import Progress
@@ -37,9 +36,6 @@ class SeriesExperiment:
         self.starts = read_starts(settings.structure, campaign.as_is)
         self.names = [name_of_start(start) for start in self.starts]
         self.fixed = digest_of_starts(self.starts)
-        self.sources = [split_group(source) for source in settings.spectra]
-        if missing := [file for file, _ in self.sources if not Path(file).exists()]:
-            raise AlxasError(f"{missing[0]}: no such spectrum file or folder.")
         self.total = math.ceil(sum(1 for _ in self._spectra()) / settings.merge)
         progress.note(f"A series of {self.total:,} scans.")
 
@@ -57,8 +53,8 @@ class SeriesExperiment:
         return self._outcome(table, runs)
 
     def _spectra(self) -> Iterator[Spectrum | AlxasError]:
-        for file, group in self.sources:
-            yield from read_spectra(file, group or self.settings.column)
+        for source in self.settings.spectra:
+            yield from read_spectra(source, self.settings.column)
 
     def _outcome(self, table: pd.DataFrame, runs: int) -> Outcome:
         good = table[table["fit_ok"]]

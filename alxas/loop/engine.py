@@ -70,7 +70,7 @@ class Loop:
         self._learner = Learner(surrogate, self.known, folder.path / MODEL, seed, progress)
         if any(label.theory != oracle.theory for label in known):
             raise AlxasError("The labels to start from were made by another recipe or engine than this run's.")
-        folder.fix({"FEFF recipe": oracle.theory.recipe, "FEFF engine": oracle.theory.engine})
+        folder.fix_theory(oracle.theory)
         self.history = read_history(folder.path)
 
     def predict(self, sites: Sequence[Site]) -> Prediction:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from alxas.dataset.labels import Theory
 from alxas.dataset.store import Store
 from alxas.errors import AlxasError
 from alxas.files import claim_folder, write_text
@@ -53,13 +54,18 @@ class RunFolder:
     def fix(self, values: dict[str, Any]) -> None:
         """Records the values; or, when the run resumes, refuses any that have changed."""
         fixed = self._marker["fixed"]
-        for key, value in json.loads(json.dumps(values)).items():
-            if fixed.setdefault(key, value) != value:
+        values = json.loads(json.dumps(values))  # as they would be read back
+        for key, value in values.items():
+            if fixed.get(key, value) != value:
                 raise AlxasError(
                     f"{self.path} was started with {key} = {fixed[key]}, and cannot go on with {value}. "
                     "Change it back, or choose another output folder (-o)."
                 )
+        fixed.update(values)
         self.write(MARKER, self._marker)
+
+    def fix_theory(self, theory: Theory) -> None:
+        self.fix({"FEFF recipe": theory.recipe, "FEFF engine": theory.engine})
 
     def read(self, name: str) -> Any:
         return read_json(self.path / name)

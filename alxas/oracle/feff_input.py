@@ -1,10 +1,9 @@
 """From a site and a template to the text of `feff.inp`."""
 
-import re
-
 from ase.data import chemical_symbols
 from scipy.spatial.transform import Rotation
 
+from alxas.files import plain_name
 from alxas.oracle.template import Template
 from alxas.structures.checks import fault_in
 from alxas.structures.composition import MOST_SCATTERERS, composition_of
@@ -29,7 +28,7 @@ def feff_input(site: Site, template: Template, turned: bool = False) -> str:
             f"the FMS cluster is limited to {MOST_SCATTERERS} atoms and {MOST_ELEMENTS} elements. "
             "Use a template with a smaller radius, such as `complex` or `crystal`."
         )
-    title = re.sub(r"[^\w.+-]", "_", site.name, flags=re.ASCII)[:50]
+    title = plain_name(site.name, 50)
     template = template.with_radii(composition.radii)
     template = template.with_numbered_ions(composition.elements.tolist(), site.charge / len(site.atoms))
     lines = [f"TITLE {title} site {site.index}", *template.cards, "POTENTIALS"]

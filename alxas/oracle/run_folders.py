@@ -7,6 +7,7 @@ import numpy as np
 from ase import Atoms
 
 from alxas.dataset.labels import Result, Theory
+from alxas.files import open_text
 from alxas.oracle.feff import result_of
 from alxas.oracle.feff_output import engine_of
 from alxas.oracle.job import read_files
@@ -19,7 +20,8 @@ def read_run_folders(root: Path, on_bad: OnBadFrame = refuse) -> Iterator[Result
     """A label or a failure for each folder under `root` that holds a `feff.inp`."""
     for path in sorted(root.rglob("feff.inp")):
         files = read_files(path.parent)
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        with open_text(path) as file:
+            text = file.read()
         try:
             site, potentials = _parse_structure(text)
         except (ValueError, KeyError, IndexError):

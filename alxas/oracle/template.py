@@ -7,7 +7,7 @@ from pathlib import Path
 from ase.data import atomic_numbers, chemical_symbols
 
 from alxas.errors import AlxasError
-from alxas.files import bundled
+from alxas.files import bundled, open_text
 from alxas.oracle.cards import WHOLE_CHARGE, fault_in_cards, name_of_card, split_cards
 from alxas.settings import suggest
 from alxas.structures.clusters import cluster_around
@@ -34,7 +34,8 @@ class Template:
         path = named.get(str(name_or_file), Path(name_or_file))
         if not path.is_file():
             raise AlxasError(f"No FEFF template or file is called {str(name_or_file)!r}. {suggest(str(path), named)}")
-        template = cls.parse(path.read_text(encoding="utf-8-sig", errors="replace"))
+        with open_text(path) as file:
+            template = cls.parse(file.read())
         if fault := fault_in_cards(template.cards):
             raise AlxasError(f"{path}: {fault}")
         return template if edge in (None, template.edge) else template.with_card("EDGE", [str(edge)])
@@ -77,18 +78,14 @@ class Template:
         """Cards that give phase shifts in a second or two: overlapped free atoms, and no multiple scattering."""
         return self.without("SCF", "FMS", "COREHOLE", "EGRID").with_card("XANES", ["4", "0.2", "1"])
 
-    def radius(self, card: str) -> float:
-        """The radius on the FMS, SCF or RPATH card in Å; 0 without one."""
-        return max(float((self.values(card) or ["0"])[0]), 0.0)
-
     @property
     def radii(self) -> Radii:
         return Radii.of_cards(self.cards)
 
     def with_radii(self, radii: Radii) -> "Template":
         template = self
-        for card, radius in (("SCF", radii.scf), ("FMS", radii.fms)):
-            if radius != self.radius(card):
+        for card, radius, own in (("SCF", radii.scf, self.radii.scf), ("FMS", radii.fms, self.radii.fms)):
+            if radius != own:
                 template = template.with_card(card, [str(radius), *(self.values(card) or [])[1:]])
         return template
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alxas.errors import AlxasError
+from alxas.errors import AlxasError, listed
 from alxas.spectra.abscissa import counts_rows
 from alxas.spectra.columns import FEWEST_ROWS
 from alxas.spectra.headers import Column
@@ -29,7 +29,6 @@ _TRANSMITTED = r"it|i1|itrans\w*"
 _YIELD = r"iff?|ff|ifch|i?fluo(r|rescence)?|[tp][ef]y|iey|pips|lytle|sca|fla|[a-z]+[kl][ab](mca|sum\w*)?"
 """Detectors of fluorescence or electrons, without the numbers of their elements: `If`, `SCA1.3`, `Mn_Ka_mca2`."""
 _THIN = 0.1  # an edge step in transmission below which the sample counts as dilute
-_MOST_LISTED = 30
 _HOW = "Give --column a name, a number, A/B, (A+B)/C or ln(A/B)"
 
 
@@ -51,7 +50,7 @@ def asked_signal(columns: list[Column], formula: str) -> Signal:
         names = [side] if _column(columns, side) else side.strip().removeprefix("(").removesuffix(")").split("+")
         terms = [column for name in names if (column := _column(columns, name))]
         if len(terms) < len(names):
-            raise AlxasError(f"it has no column {formula!r}. It has: {_listed(columns)}.")
+            raise AlxasError(f"it has no column {formula!r}. It has: {listed(columns)}.")
         sums.append(_sum(terms))
     signal = _ratio(*sums) if len(sums) == 2 else sums[0]
     return _logarithm(signal) if logarithm else signal
@@ -74,18 +73,18 @@ def identified_signal(columns: list[Column], abscissa: Column, energy: np.ndarra
     if not finished and not signals and _called(others, _CHI):
         raise AlxasError("it holds χ, not μ(E). Give the scan from which it was made.")
     if finished or not signals:
-        raise AlxasError(f"which is the spectrum? {_HOW}. There are: {_listed(others)}.")
+        raise AlxasError(f"which is the spectrum? {_HOW}. There are: {listed(others)}.")
     if len(signals) == 1 and signals[0].is_finished:
         return signals[0]
     rising = [(signal, rise) for signal in signals if (rise := _rise(energy, signal))]
     if not rising:
         tried = " or in ".join(signal.words for signal in signals)
-        raise AlxasError(f"no edge rises in {tried}. {_HOW}. There are: {_listed(others)}.")
+        raise AlxasError(f"no edge rises in {tried}. {_HOW}. There are: {listed(others)}.")
     if len(rising) == 1:
         signal, rise = rising[0]
         is_dilute = signal is transmission and rise.height < _THIN
         if is_dilute and (clearer := _clearer_than(rise, others, energy)):
-            raise AlxasError(f"the edge is faint in {signal.words}, and clearer in {_listed(clearer)}. {_HOW}.")
+            raise AlxasError(f"the edge is faint in {signal.words}, and clearer in {listed(clearer)}. {_HOW}.")
         return signal
     if rising[0][0] is transmission and (better := _better_mode(*rising)):
         return better
@@ -179,7 +178,7 @@ def _column(columns: list[Column], word: str) -> Column | None:
         column for column in columns if word and word in (column.key, column.name.lower().partition(" (")[0])
     ]
     if len(found) > 1:
-        raise AlxasError(f"{word!r} is the name of {_listed(found)}. Give --column its number.")
+        raise AlxasError(f"{word!r} is the name of {listed(found)}. Give --column its number.")
     return found[0] if found else None
 
 
@@ -197,7 +196,3 @@ def _ratio(above: Signal, below: Signal) -> Signal:
 def _logarithm(signal: Signal) -> Signal:
     with np.errstate(all="ignore"):
         return Signal(np.log(signal.mu), f"ln of {signal.words}")
-
-
-def _listed(columns: list[Column]) -> str:
-    return ", ".join(map(str, columns[:_MOST_LISTED])) + (", …" if len(columns) > _MOST_LISTED else "")

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,14 +10,15 @@ from pathlib import Path
 import charset_normalizer
 import numpy as np
 
-from alxas.errors import AlxasError
+from alxas.errors import AlxasError, concerning, listed
+from alxas.files import DAMAGED_COMPRESSION, files_in
 from alxas.spectra.athena import Group, is_project, parse_project
 from alxas.spectra.columns import FEWEST_ROWS
 from alxas.spectra.sweeps import Sweep, sweeps_in
 from alxas.spectra.temperature import stated_temperature
 
 MOST_BYTES = 50_000_000
-_MOST_LISTED = 30
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "mac_roman"]
 _SCAN_CHOICE = re.compile(r"\s*scan (?P<number>\d{1,6})\s*(?::(?P<formula>.+))?", re.I)
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or an archive. Save the spectrum as CSV",
@@ -29,8 +29,10 @@ _NOT_TEXT = {
 
 @dataclass(frozen=True)
 class Spectrum:
+    """Its points are put in order of energy. Incomplete ones are dropped, and those at one energy averaged."""
+
     energy: np.ndarray
-    """In eV, rising."""
+    """In eV."""
     mu: np.ndarray
     taken: str = "as given"
     """Which columns or group, in words."""
@@ -38,6 +40,15 @@ class Spectrum:
     """The group's label or the file's name."""
     temperature: float | None = None
     """In kelvin, where the file states it."""
+
+    def __post_init__(self) -> None:
+        energy, mu = np.asarray(self.energy, float), np.asarray(self.mu, float)
+        if energy.ndim != 1 or mu.shape != energy.shape:
+            raise AlxasError(f"A spectrum needs one μ for each energy, not the shapes {energy.shape} and {mu.shape}.")
+        is_complete = np.isfinite(energy) & np.isfinite(mu)
+        rising, places = np.unique(energy[is_complete], return_inverse=True)
+        object.__setattr__(self, "energy", rising)
+        object.__setattr__(self, "mu", np.bincount(places, mu[is_complete]) / np.bincount(places))
 
     @property
     def content(self) -> tuple[bytes, bytes]:
@@ -61,19 +72,22 @@ class _Scan:
     """How a message offers it among the others."""
     read: Callable[[], Spectrum]
 
+    def __str__(self) -> str:
+        return self.listing
+
 
 def read_spectrum(path: str | Path, column: str | None = None) -> Spectrum:
     """`column` is a name, a number from 1, `A/B`, `(A+B)/C` or `ln(A/B)`.
 
-    In an Athena project it is a group, and in a file of several scans `scan 2` or `scan 2: ln(A/B)`.
+    In an Athena project it is a group, and in a file of several scans `scan 2` or `scan 2: ln(A/B)`. The path
+    `PROJECT:GROUP` names a group too, and then counts in place of `column`.
     """
-    try:
-        scans = _scans(Path(path), column)
+    file, group = split_group(path)
+    with concerning(file):
+        scans = _scans(file, group or column)
         if len(scans) > 1:
-            raise AlxasError(f"it holds {len(scans)} scans. Choose one with --column: {_listed(scans)}.")
+            raise AlxasError(f"it holds {len(scans)} scans. Choose one with --column: {listed(scans)}.")
         return scans[0].read()
-    except AlxasError as error:
-        raise AlxasError(f"{path}: {error}") from None
 
 
 def read_spectra(path: str | Path, column: str | None = None) -> Iterator[Spectrum | UnreadableScan]:
@@ -81,17 +95,21 @@ def read_spectra(path: str | Path, column: str | None = None) -> Iterator[Spectr
 
     A scan that cannot be read is yielded as an error, in its place. Reference channels and χ(k) are left out.
     """
-    path = Path(path)
+    path, group = split_group(path)
     if not path.exists():
         raise AlxasError(f"{path}: no such spectrum file or folder.")
-    files = [file for file in path.glob("[!.]*") if file.is_file()] if path.is_dir() else [path]
+    files = files_in(path) if path.is_dir() else [path]
     if not files:
         raise AlxasError(f"{path}: this folder holds no files.")
-    return (spectrum for file in sorted(files, key=_natural_order) for spectrum in _spectra_in(file, column))
+    return (spectrum for file in files for spectrum in _spectra_in(file, group or column))
 
 
-def _natural_order(path: Path) -> list[str | int]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name.casefold())]
+def split_group(source: str | Path) -> tuple[Path, str | None]:
+    """`PROJECT:GROUP` in two, unless a file is called just that."""
+    file, _, group = str(source).partition(":")
+    if group and Path(file).is_file() and not Path(source).exists():
+        return Path(file), group
+    return Path(source), None
 
 
 def _spectra_in(path: Path, column: str | None) -> Iterator[Spectrum | UnreadableScan]:
@@ -126,7 +144,7 @@ def _text(path: Path) -> str:
         with path.open("rb") as file:
             is_compressed = file.peek(2).startswith(b"\x1f\x8b")  # as Athena projects are, whatever their name
             data = (gzip.open(file) if is_compressed else file).read(MOST_BYTES + 1)  # noqa: SIM115
-    except (EOFError, gzip.BadGzipFile, zlib.error):
+    except DAMAGED_COMPRESSION:
         raise AlxasError("its compression is damaged.") from None
     except OSError as error:
         raise AlxasError(f"it cannot be opened: {error.strerror}.") from None
@@ -134,10 +152,7 @@ def _text(path: Path) -> str:
         raise AlxasError(f"it is {kind}.")
     if len(data) > MOST_BYTES:
         raise AlxasError(f"it is over {MOST_BYTES // 10**6} MB, too large for a spectrum file. Export just the scan.")
-    return str(
-        charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252", "mac_roman"]).best()
-        or ""
-    )
+    return str(charset_normalizer.from_bytes(data, threshold=1, cp_isolation=_ENCODINGS).best() or "")
 
 
 def _project_scans(text: str, wanted: str | None) -> list[_Scan]:
@@ -166,7 +181,7 @@ def _project_scans(text: str, wanted: str | None) -> list[_Scan]:
     )
     if not chosen:
         cause = f"it has no group of μ(E) called {wanted!r}" if wanted else "it holds only reference channels"
-        raise AlxasError(f"{cause}. Choose one with --column: {_listed(scans)}.")
+        raise AlxasError(f"{cause}. Choose one with --column: {listed(scans)}.")
     return chosen
 
 
@@ -186,7 +201,7 @@ def _table_scans(text: str, name: str, column: str | None) -> list[_Scan]:
         title = name if len(found) == 1 else f"{name} scan {number}"
         scans.append(_sweep_scan(sweep, formula, title, number))
     if choice and not 1 <= int(choice["number"]) <= len(scans):
-        raise AlxasError(f"it has no scan {choice['number']}. It has: {_listed(scans)}.")
+        raise AlxasError(f"it has no scan {choice['number']}. It has: {listed(scans)}.")
     return [scans[int(choice["number"]) - 1]] if choice else scans
 
 
@@ -200,16 +215,11 @@ def _sweep_scan(sweep: Sweep | AlxasError, formula: str | None, name: str, numbe
     return _Scan(name, f"'scan {number}' ({extent})", read)
 
 
-def _listed(scans: list[_Scan]) -> str:
-    return ", ".join(scan.listing for scan in scans[:_MOST_LISTED]) + (", …" if len(scans) > _MOST_LISTED else "")
-
-
 def _spectrum(energy: np.ndarray, mu: np.ndarray, taken: str, name: str, temperature: float | None) -> Spectrum:
-    """Without incomplete rows, in order of energy, and with repeated energies averaged."""
+    """Refuses mostly incomplete rows, and owns up to a few."""
     usable = np.isfinite(energy) & np.isfinite(mu)
     if usable.sum() < max(FEWEST_ROWS, 0.5 * len(mu)):
         raise AlxasError(f"{taken} is mostly empty or not finite. Choose another with --column.")
     if not usable.all():
         taken += f", without {(~usable).sum()} incomplete rows"
-    energy, places = np.unique(energy[usable], return_inverse=True)
-    return Spectrum(energy, np.bincount(places, mu[usable]) / np.bincount(places), taken, name, temperature)
+    return Spectrum(energy, mu, taken, name, temperature)

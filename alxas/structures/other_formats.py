@@ -12,9 +12,10 @@ import numpy as np
 from ase import Atoms
 
 from alxas.errors import AlxasError
+from alxas.files import open_text
 from alxas.structures.atom_names import NUMERIC_TYPES, is_virtual, numbers_of_names
 from alxas.structures.checks import cell_fault
-from alxas.structures.text import Frame, attempt, open_text
+from alxas.structures.text import Frame, attempt
 
 
 def read_with_ase(path: Path, kind: str) -> Iterator[Frame]:

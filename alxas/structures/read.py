@@ -1,8 +1,5 @@
 """Structures from users' files and from SMILES, checked one frame at a time."""
 
-import gzip
-import lzma
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -10,11 +7,11 @@ from typing import TextIO
 from ase import Atoms
 
 from alxas.errors import AlxasError
-from alxas.files import printable, suffix_of
+from alxas.files import DAMAGED_COMPRESSION, files_in, open_text, printable, suffix_of
 from alxas.structures.checks import fault_in
 from alxas.structures.other_formats import from_smiles, read_gro, read_sdf, read_smiles, read_with_ase
 from alxas.structures.sites import Site, element, geometry_key, sites_of
-from alxas.structures.text import Frame, open_text
+from alxas.structures.text import Frame
 from alxas.structures.xyz import read_xyz
 
 Source = str | Path
@@ -44,9 +41,11 @@ def read_structures(*sources: Source, as_is: bool = False, on_bad: OnBadFrame = 
         index = -1
         for index, frame in enumerate(_frames(source)):
             origin = f"{place}, frame {index}"
-            if fault := str(frame) if isinstance(frame, ValueError) else fault_in(frame, as_is):
+            if isinstance(frame, ValueError):
+                on_bad(f"{origin}: {frame}")
+            elif fault := fault_in(frame, as_is):
                 on_bad(f"{origin}: {fault}")
-            elif not isinstance(frame, ValueError):
+            else:
                 frame.info["origin"] = origin
                 if "name" not in frame.info:
                     frame.info["name"] = _default_name(frame, stem, index)
@@ -88,7 +87,7 @@ def _expanded(sources: Iterable[Source]) -> list[Source]:
             raise AlxasError(f"{printable(str(source))}: no such file. A SMILES is written as smiles:CCO.")
         elif not path.is_dir():
             found.append(path)
-        elif files := sorted(file for file in path.iterdir() if suffix_of(file) in _SUFFIXES):
+        elif files := [file for file in files_in(path) if suffix_of(file) in _SUFFIXES]:
             found.extend(files)
         else:
             raise AlxasError(f"{source}: this folder holds no structure file ({' '.join(_SUFFIXES)}).")
@@ -108,7 +107,7 @@ def _frames(source: Source) -> Iterator[Frame]:
             yield from read_with_ase(source.absolute(), kind)
     except ValueError as error:
         yield error
-    except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+    except DAMAGED_COMPRESSION as error:
         yield ValueError(f"its compression is damaged ({error}).")
     except OSError as error:
         yield ValueError(f"it cannot be read ({error.strerror or error}).")

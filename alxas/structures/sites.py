@@ -30,6 +30,11 @@ class Site:
         return name_of(self.atoms)
 
     @property
+    def origin(self) -> str:
+        """The file and frame that it was read from, for a message; else its name."""
+        return str(self.atoms.info.get("origin", self.name))
+
+    @property
     def absorber(self) -> str:
         return str(chemical_symbols[self.atoms.numbers[self.index]])
 
@@ -123,6 +128,14 @@ def sites_of(atoms: Atoms, absorber: str) -> list[Site]:
 def by_structure(sites: Iterable[Site]) -> Iterator[list[Site]]:
     """The runs of consecutive sites that share one `Atoms`."""
     return (list(group) for _, group in groupby(sites, lambda site: id(site.atoms)))
+
+
+def rows_by_structure(sites: Iterable[Site]) -> Iterator[tuple[slice, list[Site]]]:
+    """The same runs, each after its rows among all the sites."""
+    start = 0
+    for group in by_structure(sites):
+        yield slice(start, start + len(group)), group
+        start += len(group)
 
 
 def in_batches(sites: Iterable[Site], size: int) -> Iterator[list[Site]]:

@@ -1,6 +1,5 @@
 """A crystal as a CIF: its cell, its space group and its asymmetric unit."""
 
-import re
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -10,7 +9,7 @@ import gemmi
 import numpy as np
 from ase import Atoms
 
-from alxas.files import write_text
+from alxas.files import plain_name, write_text
 from alxas.structures.sites import name_of
 from alxas.structures.symmetry import space_group_dataset, symmetrised, symmetry_of
 
@@ -27,7 +26,7 @@ def write_cif(path: Path, atoms: Atoms) -> None:
         group = _setting_of(dataset.hall_number)
     group = group or gemmi.SpaceGroup("P 1")
 
-    lines = ["data_" + re.sub(r"[^\w.+-]", "_", name_of(atoms) or "crystal", flags=re.ASCII)[:70]]
+    lines = ["data_" + plain_name(name_of(atoms) or "crystal", 70)]
     lines.append(f"_chemical_formula_sum '{' '.join(f'{s}{n}' for s, n in crystal.symbols.formula.count().items())}'")
     lines += [f"_cell_{tag} {value:.6f}" for tag, value in zip(_CELL_TAGS, crystal.cell.cellpar(), strict=True)]
     lines.append(f"_cell_volume {crystal.get_volume():.4f}")
