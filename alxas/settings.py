@@ -28,7 +28,7 @@ class Settings(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return {} if given is None else given
-        given = {str(key).strip().lower().replace("-", "_"): value for key, value in given.items()}
+        given = {_as_key(key): value for key, value in given.items()}
         for key in given:
             if key not in cls.model_fields:
                 hint = suggest(key, cls.model_fields)
@@ -42,6 +42,11 @@ class Settings(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise AlxasError(_explain(error.errors()[0], source, prefix)) from None
+
+
+def _as_key(text: object) -> str:
+    """`Time-Limit` is `time_limit`."""
+    return str(text).strip().lower().replace("-", "_")
 
 
 def _in_own_case(value: Any, annotation: Any) -> Any:
@@ -92,12 +97,10 @@ class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
         for key, _ in node.value:
-            if (name := str(key.value).lower()) in seen:
+            if (name := _as_key(key.value)) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{name!r} is set twice", problem_mark=key.start_mark)
             seen.add(name)
-        return {
-            str(key).lower().replace("-", "_"): value for key, value in super().construct_mapping(node, deep).items()
-        }
+        return {_as_key(key): value for key, value in super().construct_mapping(node, deep).items()}
 
 
 def _parse(text: bytes | str, source: str) -> Any:
@@ -105,7 +108,7 @@ def _parse(text: bytes | str, source: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        cure = " Indent with spaces, not tabs." * ("'\\t'" in str(error.problem))
+        cure = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         raise AlxasError(f"{source}: line {line}: {error.problem}.{cure}") from None
     except yaml.YAMLError:
         raise AlxasError(f"{source} is not YAML text. Save it as UTF-8.") from None
@@ -127,7 +130,7 @@ def with_overrides(content: dict[str, Any], overrides: Iterable[str]) -> dict[st
         if not equals:
             raise AlxasError(f"--set {override}: expected KEY=VALUE, such as loop.budget=50.")
         value = _parse(text, f"--set {path}")
-        for key in reversed(path.strip().lower().replace("-", "_").split(".")):
+        for key in reversed(_as_key(path).split(".")):
             value = {key: value}
         content = merged(content, value)
     return content
@@ -139,8 +142,8 @@ def merged(base: Any, changes: Any) -> Any:
         return base if changes == {} and isinstance(base, dict) else changes
     if all(key.isdecimal() for key in changes) and not isinstance(base, dict):
         entries = dict(enumerate(base if isinstance(base, list) else []))
-        return list(
-            (entries | {int(key): merged(entries.get(int(key)), value) for key, value in changes.items()}).values()
-        )
+        for key, value in changes.items():
+            entries[int(key)] = merged(entries.get(int(key)), value)
+        return list(entries.values())
     base = base if isinstance(base, dict) else {}
     return base | {key: merged(base.get(key), value) for key, value in changes.items()}

@@ -11,9 +11,15 @@ import alxas
 from alxas.dataset.earlier_rule import outdated_theories
 from alxas.oracle.feff_input import feff_input
 from alxas.oracle.template import Template
-from alxas.structures.composition import composition_of, is_condensed
+from alxas.structures.bodies import is_condensed
+from alxas.structures.composition import composition_of
 
 MOLECULE, CRYSTAL = Template.load("molecule"), Template.load("crystal")
+
+
+def model_atoms(composition):
+    """The row in the cluster of each potential's nearest atom."""
+    return np.unique(composition.potentials, return_index=True)[1]
 
 
 def formula(atoms, template, index=0):
@@ -72,7 +78,7 @@ def test_the_formula_holds_as_a_box_shrinks():
 def test_images_scatter_on_both_sides_of_the_scf_radius(side):
     composition = composition_of(alxas.Site(boxed(molecule("H2O"), side), 0), MOLECULE.radii)
     assert composition.elements.tolist() == [8, 1, 8]
-    assert composition.cluster.distances[composition.model_atoms].max() < composition.radii.scf
+    assert composition.cluster.distances[model_atoms(composition)].max() < composition.radii.scf
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -95,7 +101,7 @@ def test_an_element_beyond_the_fms_radius_keeps_its_share_and_its_neighbours():
     composition = composition_of(alxas.Site(atoms, 0), CRYSTAL.radii)
     assert composition.shares.tolist() == [0.01, 255, 1]
     vectors = composition.cluster.vectors
-    assert (np.linalg.norm(vectors - vectors[composition.model_atoms[2]], axis=1) < 4).sum() == 19
+    assert (np.linalg.norm(vectors - vectors[model_atoms(composition)[2]], axis=1) < 4).sum() == 19
 
 
 def test_a_slab_is_condensed_and_a_molecule_far_above_it_is_not():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from ase.build import molecule
 from conftest import GRID, StandIn, stand_in_label, stand_in_spectrum, waters
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import alxas
 from alxas.loop.proposers import Reservoir
@@ -245,3 +246,26 @@ def test_the_closing_audit_runs_during_the_last_retraining_and_judges_the_last_m
     assert submitted[-1] == len(loop.labels) == len(loop.surrogate.learned) + 4
     assert not {alxas.Site.from_json(audit.site).key for audit in audits} & set(loop.surrogate.learned)
     assert [audit.error for audit in audits] == pytest.approx([0.5 ** len(loop.surrogate.learned)] * 4, abs=1e-6)
+
+
+def test_idle_cores_do_not_raise_the_users_limit_on_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr("alxas.loop.engine.usable_cores", lambda: 64)
+    monkeypatch.setattr("psutil.cpu_percent", lambda _: 0.0)
+    threads, has_trained = set(), threading.Event()
+
+    class Late(Sleeping):
+        started = itertools.count()
+
+        def compute(self, label):
+            assert next(self.started) < 15 or has_trained.wait(60)
+            return super().compute(label)
+
+    class Watched(Slow):
+        def fit(self, *arguments):
+            threads.update(pool["num_threads"] for pool in threadpool_info())
+            has_trained.set()
+            super().fit(*arguments)
+
+    with threadpool_limits(1):
+        run(tmp_path, Late(), Watched(), waters(40), batch=16)
+    assert threads == {1}

@@ -11,7 +11,7 @@ import alxas
 from alxas.oracle.crashes import crash_reason
 from alxas.oracle.feff import result_of
 from alxas.oracle.feff_input import feff_input
-from alxas.oracle.run_folders import read_run_folders
+from alxas.oracle.foreign_runs import read_run_folders
 from alxas.oracle.template import Template
 
 

@@ -51,7 +51,7 @@ def _results_in(source: Path, skips: options.Skips) -> "Iterable[Result]":
 
         return stream_labels(source, skips)
     from alxas.dataset.xanesnet import read_paired_folders
-    from alxas.oracle.run_folders import read_run_folders
+    from alxas.oracle.foreign_runs import read_run_folders
 
     return chain(read_run_folders(source, skips), read_paired_folders(source, skips))
 

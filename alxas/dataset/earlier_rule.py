@@ -12,9 +12,9 @@ from ase.data import covalent_radii
 from scipy.spatial.distance import cdist
 
 from alxas.dataset.labels import Result, Theory
+from alxas.structures.bodies import BOND_GAP
 from alxas.structures.clusters import cluster_around
 from alxas.structures.composition import (
-    BOND_GAP,
     DILUTE,
     FADING_START,
     MOLECULE_RADIUS,

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import psutil
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
@@ -17,9 +17,9 @@ from alxas.loop.learner import Learner
 from alxas.loop.orders import Orders
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import HISTORY, MODEL, RunFolder
+from alxas.loop.scoring import Scored, Scores, score
 from alxas.loop.selection import SELECTORS, Candidates, Selector, given_first
 from alxas.loop.settings import LoopSettings
-from alxas.loop.survey import Scored, Survey, survey
 from alxas.models.descriptors import Environment
 from alxas.models.protocol import Descriptor, KnowsCovariance, Prediction, Surrogate
 from alxas.oracle.labeller import Labeller
@@ -81,14 +81,15 @@ class Loop:
     def run(self) -> History:
         history = self.history
         with (
-            Labeller(self.oracle, self.folder.store) as self._labeller,
+            Labeller(self.oracle, self.folder.store) as labeller,
             self.progress.bar("budget spent", self.settings.budget) as advance,
         ):
-            self._orders = Orders(self._labeller)
+            self._labeller = labeller
+            self._orders = Orders(labeller)
             self.labels = self._orders.labels
             self._resume()
             advance(history.spent)
-            self._labeller.on_answered = advance
+            labeller.on_answered = advance
             stop = None
             while stop is None:
                 stop = self._round()
@@ -98,7 +99,7 @@ class Loop:
                 self._retrain()
             self._orders.refuse_a_broken_oracle()
         history.stop = stop
-        history.workers_busy = self._labeller.busy_share or history.workers_busy
+        history.workers_busy = labeller.busy_share or history.workers_busy
         self._save()
         self.progress.note(f"The loop stopped, because {STOP_REASONS[stop]}.")
         return history
@@ -131,15 +132,15 @@ class Loop:
         rng = np.random.default_rng([self.seed, len(history.rounds)])
         with self._on_idle_cores():
             sites = self.proposer(self.surrogate, rng)
-            scored = survey(sites, self.surrogate, self.predict, self.settings.threshold, rng, self.progress)
-        uncertain = self._unasked(scored.uncertain.kept, len(scored.uncertain.kept), rng)
+            scores = score(sites, self.surrogate, self.predict, self.settings.threshold, rng, self.progress)
+        uncertain = self._unasked(scores.uncertain.kept, len(scores.uncertain.kept), rng)
         if not uncertain:
-            return self._close(scored.trusted.kept, rng)
+            return self._close(scores.trusted.kept, rng)
         if limit:
             return limit
 
-        sent = self._send_batch(uncertain, scored.trusted.kept, rng)
-        self._record(scored, sent)
+        sent = self._send_batch(uncertain, scores.trusted.kept, rng)
+        self._record(scores, sent)
         if self._limit() is None:
             self._labeller.wait(until=self._overlap(time.perf_counter() - start))
             self._orders.collect_until(self._learner.can_fit)
@@ -164,13 +165,12 @@ class Loop:
         chosen = self._select(uncertain, min(room - len(audits), len(uncertain)), rng)
         return self._send(chosen, audits)
 
-    def _record(self, scored: Survey, sent: int) -> None:
+    def _record(self, scores: Scores, sent: int) -> None:
         number = len(self.history.rounds) + 1
-        uncertain = scored.uncertain.offered
-        proposed = uncertain + scored.trusted.offered
-        mean_sigma = scored.sigma_sum / scored.predicted if scored.predicted else None
+        uncertain = scores.uncertain.offered
+        proposed = uncertain + scores.trusted.offered
         self.history.rounds.append(
-            Round(round=number, proposed=proposed, uncertain=uncertain, sent=sent, mean_sigma=mean_sigma)
+            Round(round=number, proposed=proposed, uncertain=uncertain, sent=sent, mean_sigma=scores.mean_sigma)
         )
         self._save()
         self.progress.note(f"Round {number}: {uncertain} of {proposed} sites uncertain, {sent} sent.")
@@ -292,7 +292,9 @@ class Loop:
         if not (self._labeller.in_flight and self._labeller.tally.seconds):
             return nullcontext()
         idle_share = 1 - psutil.cpu_percent(0.1) / 100
-        return threadpool_limits(max(1, round(usable_cores() * idle_share)))
+        idle_cores = max(1, round(usable_cores() * idle_share))
+        # A limit that the user has set, such as OMP_NUM_THREADS, is never raised.
+        return threadpool_limits({pool["prefix"]: min(pool["num_threads"], idle_cores) for pool in threadpool_info()})
 
     def _save(self) -> None:
         self.folder.write(HISTORY, self.history.model_dump())

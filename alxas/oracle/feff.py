@@ -115,6 +115,5 @@ def _resolved(command: str) -> tuple[str, ...]:
         raise AlxasError(f"The FEFF command {command!r} cannot be read: {error}.") from None
     if (found := shutil.which(Path(program).expanduser() if "~" in program else program)) is None:
         raise AlxasError(f"The FEFF command {program!r} was not found, or is not executable. Give its full path.")
-    return str(Path(found).absolute()), *(
-        str(Path(word).absolute()) if Path(word).is_file() else word for word in arguments
-    )
+    arguments = [str(Path(word).absolute()) if Path(word).is_file() else word for word in arguments]
+    return str(Path(found).absolute()), *arguments

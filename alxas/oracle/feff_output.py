@@ -111,6 +111,5 @@ def engine_of(files: Mapping[str, str]) -> str:
 
 
 def _table(text: str, columns: int = 6) -> np.ndarray:
-    return np.array([row for line in text.splitlines() if "#" not in line and (row := line.split())], float).reshape(
-        -1, columns
-    )
+    rows = [line.split() for line in text.splitlines() if line.strip() and "#" not in line]
+    return np.array(rows, float).reshape(-1, columns)

@@ -21,6 +21,7 @@ from alxas.structures.sites import Site, by_structure
 
 FAILURES_IN_A_ROW = 12
 """After so many the fault is taken to be the set-up's. One job in a hundred fails for reasons of its own."""
+_QUEUE_LENGTH = 200  # sites
 
 
 @dataclass
@@ -45,9 +46,10 @@ class Labeller:
         self.store = store
         self.tally = Tally()
         self.on_finished: Callable[[float], None] = lambda _: None
+        """Is told how many more sites have a result."""
         self.on_answered: Callable[[float], None] = lambda _: None
-        """The first counts sites; the second, the oracle's answers, each of which serves all equivalent sites."""
-        self._flying: dict[str, Site] = {}
+        """Is told how many more answers the oracle gave. Each serves all equivalent sites."""
+        self._in_flight: dict[str, Site] = {}
         self._tried: set[str] = set()
         self._failed_before: set[str] = set()
         self._arrived: queue.SimpleQueue[tuple[list[Site], Future[Result]] | None] = queue.SimpleQueue()
@@ -67,7 +69,7 @@ class Labeller:
     @property
     def in_flight(self) -> list[Site]:
         with self._changed:
-            return list(self._flying.values())
+            return list(self._in_flight.values())
 
     @property
     def busy_share(self) -> float | None:
@@ -80,8 +82,9 @@ class Labeller:
         return self._standing(site) is not None
 
     def _standing(self, site: Site) -> Result | Site | None:
-        if (flying := self._flying.get(site.key)) is not None:
-            return flying
+        """Its result; the site, while it is in flight; or None, where it is yet to be sent or worth another try."""
+        if (sent := self._in_flight.get(site.key)) is not None:
+            return sent
         found = self.store.find(site, self.oracle.theory)
         if isinstance(found, Failure) and not found.lasting and site.key not in self._tried:
             self._failed_before.add(site.key)
@@ -99,25 +102,29 @@ class Labeller:
             self.tally.failed_jobs += sum(failure.runs > 0 for failure in failures)
             self.on_finished(len(structure) - len(wanted))
             for group in equivalent_groups(wanted):
-                self.wait(until=max(4 * self.oracle.capacity, 200))
+                self.wait(until=max(4 * self.oracle.capacity, _QUEUE_LENGTH))
                 with self._changed:
-                    self._flying |= {site.key: site for site in group}
+                    self._in_flight |= {site.key: site for site in group}
                 self._start(group)
 
     def wait(self, until: int = 0) -> None:
         """Returns when at most `until` sites are in flight."""
         with self._changed:
-            self._changed.wait_for(lambda: self._error or len(self._flying) <= until)
+            self._changed.wait_for(lambda: self._error or len(self._in_flight) <= until)
         if self._error:
             raise self._error
 
     def label(self, sites: Iterable[Site], progress: Progress = SILENT) -> list[Result]:
         """The result of each site, from the store or from the oracle."""
-        sites, earlier = list(sites), self.on_finished
-        with progress.bar("FEFF", len(sites)) as self.on_finished:
-            self.submit(sites)
-            self.wait()
-        self.on_finished = earlier
+        sites = list(sites)
+        earlier = self.on_finished
+        with progress.bar("FEFF", len(sites)) as advance:
+            self.on_finished = advance
+            try:
+                self.submit(sites)
+                self.wait()
+            finally:
+                self.on_finished = earlier
         return [result for site in sites if (result := self.store.find(site, self.oracle.theory))]
 
     def _start(self, group: list[Site]) -> None:
@@ -139,7 +146,7 @@ class Labeller:
             self.on_answered(len(batch) - (None in batch))
             with self._changed:
                 for result in results:
-                    self._flying.pop(result.site.key, None)
+                    self._in_flight.pop(result.site.key, None)
                 self._changed.notify_all()
             if None in batch:
                 return

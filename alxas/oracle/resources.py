@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -35,13 +36,16 @@ _PYTHON_MODULE = (sys.executable, "-P", "-m")  # Parsl's own look-up on PATH fai
 Word = Annotated[str, Field(pattern=r"^[\w.,:@/+-]+$")]
 
 
+@cache
 def usable_cores() -> int:
-    """Physical cores, within what this process is allowed."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Physical cores, within what a scheduler or a container allows this process."""
+    import joblib
+
+    allowed: int = joblib.cpu_count()
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
-class Pool(Settings):
+class WorkerPool(Settings):
     scheduler: Literal["local", "slurm", "pbs"] = "local"
     workers: int | None = Field(None, ge=1, le=1024)
     """Workers per node. By default, one per core of this machine; for training, one per GPU."""
@@ -71,8 +75,8 @@ class Pool(Settings):
         return self.per_node * (1 if self.scheduler == "local" else self.nodes)
 
 
-class Resources(Pool):
-    training: Pool | None = None
+class Resources(WorkerPool):
+    training: WorkerPool | None = None
     """A separate pool on which models are trained. By default the driver trains them itself."""
     shared_folder: Word | None = None
     """Where Parsl keeps job scripts and logs, on a file system that the nodes see. By default ~/.cache/alxas."""
@@ -97,7 +101,7 @@ def parsl_config(resources: Resources, folder: Path, label: str, longest_job: fl
     )
 
 
-def _executor(pool: Pool, label: str, folder: Path, longest_job: float) -> "HighThroughputExecutor":
+def _executor(pool: WorkerPool, label: str, folder: Path, longest_job: float) -> "HighThroughputExecutor":
     from parsl.executors import HighThroughputExecutor
 
     from alxas.oracle.blocks import FailedBlocks
@@ -123,7 +127,7 @@ def _executor(pool: Pool, label: str, folder: Path, longest_job: float) -> "High
     )
 
 
-def _provider(pool: Pool, folder: Path) -> "ExecutionProvider":
+def _provider(pool: WorkerPool, folder: Path) -> "ExecutionProvider":
     from parsl.launchers import SimpleLauncher
     from parsl.providers import LocalProvider, PBSProProvider, SlurmProvider
 
@@ -180,7 +184,7 @@ def _ip_address(name: str) -> str:
         ) from None
 
 
-def _drain_period(pool: Pool, longest_job: float) -> int:
+def _drain_period(pool: WorkerPool, longest_job: float) -> int:
     """Seconds after which a node takes no more jobs. It gets a quarter of its walltime however long a job may be."""
     hours, minutes, seconds = map(int, pool.walltime.split(":"))
     walltime = 3600 * hours + 60 * minutes + seconds

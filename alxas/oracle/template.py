@@ -10,8 +10,9 @@ from alxas.errors import AlxasError
 from alxas.files import bundled, open_text
 from alxas.oracle.cards import WHOLE_CHARGE, fault_in_cards, name_of_card, split_cards
 from alxas.settings import suggest
+from alxas.structures.bodies import is_condensed
 from alxas.structures.clusters import cluster_around
-from alxas.structures.composition import Radii, is_condensed
+from alxas.structures.composition import Radii
 from alxas.structures.sites import Site
 
 CROWD = 150

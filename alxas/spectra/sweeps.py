@@ -22,7 +22,7 @@ class Sweep:
     energy: np.ndarray
     """In eV, row by row."""
     energy_taken: str
-    doubt: str | None
+    contradiction: str | None
     """How the header contradicts itself about the columns, if it does."""
 
     @property
@@ -33,8 +33,8 @@ class Sweep:
         """μ row by row, and in words what was taken."""
         if formula:
             signal = asked_signal(self.columns, formula)
-        elif self.doubt:
-            raise AlxasError(f"{self.doubt}. Mend the header, or give --column by numbers, as in ln(2/3).")
+        elif self.contradiction:
+            raise AlxasError(f"{self.contradiction}. Mend the header, or give --column by numbers, as in ln(2/3).")
         else:
             signal = identified_signal(self.columns, self.abscissa, self.energy)
         return signal.mu, f"{signal.words} against {self.energy_taken}"
@@ -59,10 +59,11 @@ def _is_of_other_motor(sweep: Sweep | AlxasError) -> bool:
 
 
 def _sweeps_of(table: Table) -> list[Sweep]:
-    columns, doubt = named_columns(table)
+    columns, contradiction = named_columns(table)
     energy, abscissa, taken = energy_of(columns, table.header)
     return [
-        Sweep(table.header, _cut(columns, rows), abscissa, energy[rows], taken, doubt) for rows in _sweep_rows(energy)
+        Sweep(table.header, _cut(columns, rows), abscissa, energy[rows], taken, contradiction)
+        for rows in _sweep_rows(energy)
     ]
 
 

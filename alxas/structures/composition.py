@@ -7,25 +7,17 @@ interstitial potential from sums over the model atoms, weighted by their shares 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
-from ase import Atoms
 from ase.data import covalent_radii
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
+from alxas.structures.bodies import bodies_in, is_condensed, molecules_in
 from alxas.structures.clusters import Cluster, cluster_around
-from alxas.structures.neighbours import Pairs, pairs_within
-from alxas.structures.sites import Site, is_periodic
+from alxas.structures.sites import Site
 
 MOST_ATOMS = 1000
 MOST_SCATTERERS = 400  # one FEFF run then takes hours
-BOND_GAP = 0.7
-"""Å beyond the sum of two covalent radii: a bond, however distorted, is within it, and a usual hydrogen bond is not."""
-CONTACT_GAP = 2.5
-"""Å beyond the sum of two covalent radii: the van der Waals contacts of solids and liquids are within it."""
 MOLECULE_RADIUS = 12.0
 """Å within which the absorber's molecule counts in full. It holds any molecule of nine heavy atoms."""
 FADING_START = 0.7
@@ -83,11 +75,6 @@ class Composition:
     shares: np.ndarray  # (P,) only their ratios matter
     radii: Radii  # as asked, unless that would split a shell or leave out a model atom
 
-    @property
-    def model_atoms(self) -> np.ndarray:
-        """(P,) the row in the cluster of each potential's nearest atom."""
-        return np.unique(self.potentials, return_index=True)[1]
-
 
 def composition_of(site: Site, radii: Radii) -> Composition:
     """The site as FEFF gets it: a solid or a liquid with its cell's stoichiometry, anything else by what is near."""
@@ -125,14 +112,6 @@ def composition_of(site: Site, radii: Radii) -> Composition:
     return Composition(_part(cluster, rows), potentials, elements, shares, moved)
 
 
-def is_condensed(site: Site) -> bool:
-    """Whether the absorber is part of a solid or a liquid: whether contacts lead from it to its own periodic image."""
-    if not is_periodic(site.atoms):
-        return False
-    _, is_endless = _bodies(site.atoms)
-    return bool(is_endless[site.index])
-
-
 def _nearest_of_each_element(cluster: Cluster, radius: float) -> np.ndarray:
     """The rows of the nearest atom of each element within the radius, the absorber aside, by atomic number."""
     inside = cluster.numbers[1:][cluster.distances[1:] <= radius]
@@ -147,7 +126,7 @@ def _holding_model_atoms(cluster: Cluster, scf: float, reach: float, condensed: 
     rows = _nearest_of_each_element(cluster, reach)
     rows = rows[cluster.distances[rows] > scf]
     if len(rows) and not condensed:
-        molecules = _molecules(cluster)
+        molecules = molecules_in(cluster)
         rows = rows[(cluster.numbers[rows] == cluster.numbers[0]) & (molecules[rows] != molecules[0])]
     return round(float(cluster.distances[rows].max()) + 2 * SHELL_WIDTH, 3) if len(rows) else scf
 
@@ -166,7 +145,7 @@ def _crystal_model_atoms(cluster: Cluster, radii: Radii, reach: float) -> np.nda
 
 def _stoichiometry(site: Site, elements: np.ndarray) -> np.ndarray:
     """(P,) the elements' counts in the absorber's solid or liquid, the rarest being 1."""
-    bodies, _ = _bodies(site.atoms)
+    bodies, _ = bodies_in(site.atoms)
     numbers = site.atoms.numbers[bodies == bodies[site.index]]
     counts = (numbers == elements[:, None]).sum(axis=1)
     shares = np.maximum(counts / counts[counts > 0].min(), LEAST_SHARE)
@@ -180,7 +159,7 @@ def _weights(cluster: Cluster, potential_radius: float) -> np.ndarray:
 
     That molecule's weight reaches 0 where the first of its elements could lose its potential, so no share jumps.
     """
-    molecules = _molecules(cluster)
+    molecules = molecules_in(cluster)
     distances = cluster.distances
     _, firsts = np.unique(molecules * len(covalent_radii) + cluster.numbers, return_index=True)
     remoteness = np.zeros(molecules.max() + 1)
@@ -193,51 +172,6 @@ def _weights(cluster: Cluster, potential_radius: float) -> np.ndarray:
 def _fading(distances: np.ndarray, start: float, end: float) -> np.ndarray:
     """1 up to `start`, 0 from `end` on, and half a cosine between."""
     return np.asarray(0.5 + 0.5 * np.cos(np.pi * np.interp(distances, [start, end], [0, 1])))
-
-
-def _molecules(cluster: Cluster) -> np.ndarray:
-    """(N,) a number for each atom that the atoms bonded to it share."""
-    bonds = _pairs_within_gap(Atoms(cluster.numbers, cluster.vectors), BOND_GAP)
-    return _components(len(cluster.numbers), bonds.first, bonds.second)
-
-
-def _pairs_within_gap(atoms: Atoms, gap: float) -> Pairs:
-    """The pairs that are at most `gap` Å further apart than the sum of their covalent radii."""
-    radii = covalent_radii[atoms.numbers]
-    pairs = pairs_within(atoms, 2 * radii.max() + gap)
-    return pairs[np.linalg.norm(pairs.vectors, axis=1) <= radii[pairs.first] + radii[pairs.second] + gap]
-
-
-def _bodies(atoms: Atoms) -> tuple[np.ndarray, np.ndarray]:
-    """For each atom of a cell, a number that the atoms in contact with it share, and whether that body is endless."""
-    geometry = (atoms.numbers, atoms.positions, atoms.cell.array, atoms.pbc)
-    return _bodies_of(*(part.tobytes() for part in geometry))
-
-
-@lru_cache(maxsize=8)
-def _bodies_of(numbers: bytes, positions: bytes, cell: bytes, pbc: bytes) -> tuple[np.ndarray, np.ndarray]:
-    atoms = Atoms(
-        np.frombuffer(numbers, int),
-        np.frombuffer(positions).reshape(-1, 3),
-        cell=np.frombuffer(cell).reshape(3, 3),
-        pbc=np.frombuffer(pbc, bool),
-    )
-    count = len(atoms)
-    contacts = _pairs_within_gap(atoms, CONTACT_GAP)
-    first, second = contacts.first, contacts.second
-    # In a cell doubled along an axis, an atom is joined to its copy only if its body runs on along that axis.
-    is_endless = np.zeros(count, bool)
-    for crosses in contacts.images.T % 2:
-        starts = np.concatenate([first, first + count])
-        ends = np.concatenate([second + count * crosses, second + count * (1 - crosses)])
-        doubled = _components(2 * count, starts, ends)
-        is_endless |= doubled[:count] == doubled[count:]
-    return _components(count, first, second), is_endless
-
-
-def _components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    return np.asarray(connected_components(graph, directed=False)[1])
 
 
 def _between_shells(radius: float, distances: np.ndarray) -> float:

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from alxas.structures.sites import is_periodic
@@ -104,3 +106,9 @@ def close_pairs(atoms: Atoms, ratio: float = BONDED) -> Pairs:
     """All pairs within `ratio` times the sum of their covalent radii, each in both directions."""
     pairs = pairs_within(atoms, 2 * ratio * covalent_radii[atoms.numbers].max())
     return pairs[pairs.ratios < ratio]
+
+
+def connected_pieces(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(count,) a number for each atom that all atoms joined to it share. first, second: (P,) the links' ends."""
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1])

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import gemmi
 import numpy as np
 from ase import Atoms
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from alxas.structures.checks import MOST_ATOMS
-from alxas.structures.neighbours import pairs_within
+from alxas.structures.neighbours import connected_pieces, pairs_within
 
 _SPECIAL_POSITION = 0.4  # Å. A site this close to its own image lies on a symmetry element, as gemmi also takes it.
 _SAME_SITE = 0.05  # Å between two listed sites of one element that are the same atom
@@ -54,6 +52,5 @@ def _coinciding(images: Atoms, sites: np.ndarray) -> tuple[np.ndarray, np.ndarra
     same_element = images.numbers[pairs.first] == images.numbers[pairs.second]
     listed_twice = same_element & (np.linalg.norm(pairs.vectors, axis=1) < _SAME_SITE)
     pairs = pairs[listed_twice | (sites[pairs.first] == sites[pairs.second])]
-    graph = coo_array((np.ones(len(pairs)), (pairs.first, pairs.second)), shape=(len(images),) * 2)
-    atom_of = connected_components(graph, directed=False)[1]
+    atom_of = connected_pieces(len(images), pairs.first, pairs.second)
     return atom_of, np.unique(atom_of, return_index=True)[1]

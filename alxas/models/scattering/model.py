@@ -28,7 +28,8 @@ from alxas.physics.inputs import EnergyMesh
 from alxas.progress import Progress
 from alxas.settings import Settings
 from alxas.spectra.grids import grid_for
-from alxas.structures.composition import MOST_SCATTERERS, composition_of, is_condensed
+from alxas.structures.bodies import is_condensed
+from alxas.structures.composition import MOST_SCATTERERS, composition_of
 from alxas.structures.sites import Site
 
 Answer = TypeVar("Answer")

@@ -8,8 +8,9 @@ from ase.data import atomic_numbers
 from alxas.dataset.labels import Label, Theory
 from alxas.models.scattering.layout import cards_of, curves_of, radii_of
 from alxas.physics.embedding import FINAL_STATES
+from alxas.structures.bodies import is_condensed
 from alxas.structures.clusters import cluster_around
-from alxas.structures.composition import composition_of, is_condensed
+from alxas.structures.composition import composition_of
 from alxas.structures.sites import geometry_key
 
 SMALL_CLUSTER = 64
