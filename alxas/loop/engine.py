@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from alxas.loop.orders import Orders
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import HISTORY, MODEL, RunFolder
 from alxas.loop.scoring import Scored, Scores, score
-from alxas.loop.selection import SELECTORS, Candidates, Selector, given_first
+from alxas.loop.selection import SELECTORS, Candidates, Covariance, Selector, given_first
 from alxas.loop.settings import LoopSettings
 from alxas.models.descriptors import Environment
 from alxas.models.protocol import Descriptor, KnowsCovariance, Prediction, Surrogate
@@ -246,7 +246,7 @@ class Loop:
         rows = np.arange(len(sites))[answer]  # from indices, or from a mask
         return [uncertain[row] for row in dict.fromkeys(rows)][:count]
 
-    def _covariance_at(self, sites: list[Site]) -> Callable[[np.ndarray], np.ndarray] | None:
+    def _covariance_at(self, sites: list[Site]) -> Covariance | None:
         """The covariance of the surrogate's errors at some of the sites, once the pending labels will have come."""
         surrogate = self.surrogate
         if self.descriptor or not isinstance(surrogate, KnowsCovariance):

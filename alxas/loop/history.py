@@ -101,8 +101,10 @@ class History(BaseModel):
         """The factor on σ that the audits ask for. It takes many to shrink σ, and few to widen it."""
         if not len(scores := self._scores()):
             return 1.0
-        wanted = (np.quantile(np.abs(scores), COVERAGE) / 2) ** (len(scores) / (len(scores) + 2))
-        return float(np.clip(wanted, 0.5 if len(scores) >= _AUDITS_TO_SHRINK else 1.0, 10.0))
+        measured = np.quantile(np.abs(scores), COVERAGE) / 2
+        weight = len(scores) / (len(scores) + 2)  # the model's own σ counts as two audits
+        least = 0.5 if len(scores) >= _AUDITS_TO_SHRINK else 1.0
+        return float(np.clip(measured**weight, least, 10.0))
 
     @property
     def correlation(self) -> float:

@@ -1,5 +1,6 @@
 """Which of the uncertain sites go to the oracle."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,6 +9,9 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from alxas.structures.sites import Site
+
+Covariance = Callable[[np.ndarray], np.ndarray]
+"""From the indices (n,) of some candidates to the covariance (n, n) of the errors there."""
 
 _MOST_KNOWN = 1000
 _MOST_COMPARED_BY_FEATURES, _MOST_COMPARED_BY_MODEL = 2000, 600
@@ -19,8 +23,8 @@ class Candidates:
     features: np.ndarray  # (N, F)
     sigma: np.ndarray  # (N,) infinite where the model refused the site
     known: np.ndarray  # (M, F) the features of what is labelled, or on its way
-    covariance: Callable[[np.ndarray], np.ndarray] | None = None
-    """Where the model can tell: of its errors at the candidates with these indices, given all that is known."""
+    covariance: Covariance | None = None
+    """The model's own, where it has one, given all that is known."""
     sites: Sequence[Site] = ()
 
 
@@ -45,15 +49,22 @@ def diverse(candidates: Candidates, count: int, rng: np.random.Generator) -> np.
     """
     rows = rng.permutation(len(candidates.sigma))
     refused = np.isinf(candidates.sigma[rows])
-    share = -(-count * int(refused.sum()) // len(rows))
-    parts = (rows[refused], share, None), (rows[~refused], count - share, candidates.covariance)
-    chosen = []
-    for part, wanted, by_model in parts:
-        if wanted:
-            part = part[: max(_MOST_COMPARED_BY_MODEL if by_model else _MOST_COMPARED_BY_FEATURES, 2 * wanted)]
-            covariance = by_model(part) if by_model else _by_features(candidates.features[part], candidates.known)
-            chosen.append(part[_most_telling(covariance, wanted)])
-    return np.concatenate(chosen)
+    share = math.ceil(count * refused.sum() / len(rows))
+
+    def by_features(rows: np.ndarray) -> np.ndarray:
+        return _by_features(candidates.features[rows], candidates.known)
+
+    def chosen(rows: np.ndarray, wanted: int, by_model: Covariance | None) -> np.ndarray:
+        if not wanted:
+            return rows[:0]
+        most = _MOST_COMPARED_BY_MODEL if by_model else _MOST_COMPARED_BY_FEATURES
+        compared = rows[: max(most, 2 * wanted)]
+        covariance = by_model or by_features
+        return compared[_most_telling(covariance(compared), wanted)]
+
+    of_refused = chosen(rows[refused], share, by_model=None)
+    of_predicted = chosen(rows[~refused], count - share, candidates.covariance)
+    return np.concatenate([of_refused, of_predicted])
 
 
 def _most_telling(covariance: np.ndarray, count: int) -> list[int]:

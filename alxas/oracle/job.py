@@ -97,9 +97,14 @@ def _run(job: Job, text: str, folder: Path) -> int | None:
     (folder / "feff.inp").write_text(text)
     with (folder / "terminal.txt").open("wb") as terminal:
         process = subprocess.Popen(
-            on_lifeline(job.command, os.getpid(), str(folder)), cwd=folder, env=os.environ | _ONE_THREAD,
-            stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal, start_new_session=True,
-        )  # fmt: skip
+            on_lifeline(job.command, os.getpid(), str(folder)),
+            cwd=folder,
+            env=os.environ | _ONE_THREAD,
+            stdin=subprocess.DEVNULL,
+            stdout=terminal,
+            stderr=terminal,
+            start_new_session=True,
+        )
         try:
             status = process.wait(job.time_limit)
         except subprocess.TimeoutExpired:

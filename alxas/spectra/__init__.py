@@ -1,1 +1,1 @@
-"""Spectra, grids, normalisation and readers of measured files."""
+"""Measured spectra: their readers, edges, normalisation and merging; grids, and the transform of χ(k)."""

@@ -51,7 +51,8 @@ def to_numbers(rows: Sequence[Sequence[str]]) -> np.ndarray:
     proven = {marks[0] for marks in fitting if len(marks) == 1}
     numbers = []
     for column, marks in zip(columns, fitting, strict=True):
-        decimal = marks[0] if len(marks) == 1 else min(proven) if len(proven) == 1 else _only_mark(column)
+        possible = marks if len(marks) == 1 else list(proven)
+        decimal = possible[0] if len(possible) == 1 else _only_mark(column)
         plain = str.maketrans({**dict.fromkeys(".,'’ "), decimal: ".", "d": "e", "D": "e"})
         numbers.append([float(cell.translate(plain) or "nan") for cell in column])
     return np.nan_to_num(np.array(numbers).T, nan=np.nan, posinf=np.nan, neginf=np.nan)

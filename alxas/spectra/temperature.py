@@ -45,4 +45,4 @@ def _mentioned(line: str) -> list[float]:
         return []
     kelvins = [float(number) for number in _KELVIN.findall(line)]
     plausible = [kelvin for kelvin in kelvins if 0 < kelvin <= _WARMEST_UNEXPLAINED or "measured at" in line.lower()]
-    return plausible + [ROOM_TEMPERATURE] * bool(_ROOM.search(line))
+    return [*plausible, ROOM_TEMPERATURE] if _ROOM.search(line) else plausible

@@ -1,1 +1,1 @@
-"""Reading and checking structures; sites, clusters, distortions and QM9."""
+"""Structures: their readers and checks; sites, neighbours and symmetry; and what FEFF is told of them."""

@@ -37,12 +37,13 @@ def numbers_of_sites(labels: Sequence[str], types: Sequence[str], formula: Set[s
     letters = [letters_of(name) for name in names if not name.upper().startswith("H2O")]
     one_case = all(run.isupper() or run.islower() for run in letters)
     water = ("WAT",) if "H" in letters else ("WAT", "H2O")
-    return [
-        8
-        if name.upper().startswith(water)
-        else number_of_symbol(letters_of(kind)) or _of_label(name, formula, one_case)
-        for name, kind in zip(names, types, strict=True)
-    ]
+
+    def number_of(name: str, kind: str) -> int:
+        if name.upper().startswith(water):
+            return _NUMBERS["O"]
+        return number_of_symbol(letters_of(kind)) or _of_label(name, formula, one_case)
+
+    return list(map(number_of, names, types))
 
 
 def _of_label(label: str, formula: Set[str], one_case: bool) -> int:

@@ -18,6 +18,8 @@ FULLY_OCCUPIED = 0.99
 STRETCHED = 1.4  # a triple bond in bohr, read as Å, is at 1.49
 NOBLE_GASES = [2, 10, 18, 36, 54, 86]
 NON_METALS = [6, 7, 8, 9, 15, 16, 17, 35, 53]
+_MOST_MEASURED = 300  # atoms; up to here, measuring all pairs is quicker than a tree
+_SINGLE_BOND_TO_CARBON, _SINGLE_BOND_TO_OTHERS = 0.86, 0.92  # of the sum of covalent radii; multiple bonds are shorter
 _AS_IS = "If the structure is meant so, pass --as-is (`as_is: true` in a campaign)."
 
 
@@ -79,7 +81,7 @@ def _partial_occupancy(atoms: Atoms) -> str | None:
 
 
 def _closest_ratio(atoms: Atoms) -> float:
-    if len(atoms) > 300 or is_periodic(atoms):
+    if len(atoms) > _MOST_MEASURED or is_periodic(atoms):
         return float(close_pairs(atoms, STRETCHED).ratios.min(initial=np.inf))
     pairs, radius_sums = _pairs(atoms.numbers.tobytes())
     positions = atoms.positions
@@ -120,7 +122,8 @@ def _missing_hydrogens(atoms: Atoms) -> str | None:
         elif not np.isin(atoms.numbers[pairs.second[own]], NON_METALS).all():
             bare = False
         elif counts[index] == 1:
-            bare = pairs.ratios[own][0] > (0.92 if atoms.numbers[pairs.second[own][0]] > 6 else 0.86)
+            is_to_carbon = atoms.numbers[pairs.second[own][0]] == 6
+            bare = pairs.ratios[own][0] > (_SINGLE_BOND_TO_CARBON if is_to_carbon else _SINGLE_BOND_TO_OTHERS)
         else:
             one, other = pairs.vectors[own]
             bare = one @ other > np.cos(np.radians(140)) * np.linalg.norm(one) * np.linalg.norm(other)

@@ -27,7 +27,8 @@ def write_cif(path: Path, atoms: Atoms) -> None:
     group = group or gemmi.SpaceGroup("P 1")
 
     lines = ["data_" + plain_name(name_of(atoms) or "crystal", 70)]
-    lines.append(f"_chemical_formula_sum '{' '.join(f'{s}{n}' for s, n in crystal.symbols.formula.count().items())}'")
+    formula = " ".join(f"{symbol}{count}" for symbol, count in crystal.symbols.formula.count().items())
+    lines.append(f"_chemical_formula_sum '{formula}'")
     lines += [f"_cell_{tag} {value:.6f}" for tag, value in zip(_CELL_TAGS, crystal.cell.cellpar(), strict=True)]
     lines.append(f"_cell_volume {crystal.get_volume():.4f}")
     lines.append(f"_space_group_name_H-M_alt '{group.xhm()}'")
