@@ -18,11 +18,11 @@ from materials import SYSTEMS, TETRAHEDRON, coordinated
 from speed import molecules as qm9_molecules
 
 import alxas
+from alxas.dataset.template import Template
 from alxas.models.scattering.from_curves import cluster_of, inputs_of
 from alxas.oracle.feff import result_of
 from alxas.oracle.feff_input import feff_input
 from alxas.oracle.job import BUILT_IN, Job, run_job
-from alxas.oracle.template import Template
 from alxas.physics.absorption import xanes
 from alxas.physics.inputs import Cluster
 from alxas.physics.propagator import Pairs, Propagator

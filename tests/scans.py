@@ -8,10 +8,10 @@ import numpy as np
 from ase import Atoms
 
 import alxas
+from alxas.dataset.template import Template
 from alxas.oracle.feff import result_of
 from alxas.oracle.feff_input import feff_input
 from alxas.oracle.job import BUILT_IN, Job, run_job
-from alxas.oracle.template import Template
 from alxas.spectra.exafs import energy_at, wave_number
 
 _MADE = {}

@@ -9,8 +9,8 @@ from ase.spacegroup import crystal
 
 import alxas
 from alxas.dataset.earlier_rule import outdated_theories
+from alxas.dataset.template import Template
 from alxas.oracle.feff_input import feff_input
-from alxas.oracle.template import Template
 from alxas.structures.bodies import is_condensed
 from alxas.structures.composition import composition_of
 

@@ -8,11 +8,11 @@ from ase.build import bulk, molecule
 from conftest import StandIn, script, stand_in_label, waters
 
 import alxas
+from alxas.dataset.template import Template
 from alxas.oracle.crashes import crash_reason
 from alxas.oracle.feff import result_of
 from alxas.oracle.feff_input import feff_input
 from alxas.oracle.foreign_runs import read_run_folders
-from alxas.oracle.template import Template
 
 
 def compute(workers, site, **settings):

@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from torch.nn.utils.rnn import pad_sequence
 
 import alxas
+from alxas.dataset.template import Template
 from alxas.models.scattering.from_curves import cluster_of, inputs_of, mesh_of
-from alxas.oracle.template import Template
 from alxas.physics import iterative
 from alxas.physics.absorption import Changes, xanes
 from alxas.physics.dense import SolveFailed

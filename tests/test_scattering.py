@@ -12,10 +12,10 @@ from conftest import stand_in_label, waters
 from scipy.special import spherical_jn, spherical_yn
 
 import alxas
+from alxas.dataset.template import Template
 from alxas.models.gaussian_process import GaussianProcess
 from alxas.models.registry import recipe_for
 from alxas.models.scattering.layout import radii_of
-from alxas.oracle.template import Template
 from alxas.physics.batch import batch_as_listed
 from alxas.physics.edge import BOHR, HARTREE
 from alxas.physics.potentials import potentials_of

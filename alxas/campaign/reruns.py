@@ -7,9 +7,9 @@ import numpy as np
 
 from alxas.dataset.exchange import writable_store
 from alxas.dataset.labels import Label
+from alxas.dataset.template import Template
 from alxas.oracle.feff import Feff, FeffSettings
 from alxas.oracle.labeller import Labeller
-from alxas.oracle.template import Template
 from alxas.oracle.workers import Workers
 from alxas.progress import Progress
 

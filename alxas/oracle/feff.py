@@ -11,12 +11,12 @@ from typing import Literal
 from pydantic import Field
 
 from alxas.dataset.labels import Failure, Label, Result, Theory
+from alxas.dataset.template import Template
 from alxas.errors import AlxasError
 from alxas.oracle.feff_input import feff_input, second_tries
 from alxas.oracle.feff_output import Garbled, packed_curves, parse_spectrum
 from alxas.oracle.job import BUILT_IN, Job, Outcome, run_job
 from alxas.oracle.resources import LONGEST_JOB
-from alxas.oracle.template import Template
 from alxas.oracle.workers import Workers
 from alxas.settings import Settings
 from alxas.spectra.grids import edge_energy

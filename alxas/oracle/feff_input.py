@@ -3,8 +3,8 @@
 from ase.data import chemical_symbols
 from scipy.spatial.transform import Rotation
 
+from alxas.dataset.template import Template
 from alxas.files import plain_name
-from alxas.oracle.template import Template
 from alxas.structures.checks import fault_in
 from alxas.structures.composition import MOST_SCATTERERS, composition_of
 from alxas.structures.sites import Site

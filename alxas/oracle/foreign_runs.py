@@ -7,11 +7,11 @@ import numpy as np
 from ase import Atoms
 
 from alxas.dataset.labels import Result, Theory
+from alxas.dataset.template import Template
 from alxas.files import open_text
 from alxas.oracle.feff import result_of
 from alxas.oracle.feff_output import engine_of
 from alxas.oracle.job import read_files
-from alxas.oracle.template import Template
 from alxas.structures.read import OnBadFrame, refuse
 from alxas.structures.sites import Site
 

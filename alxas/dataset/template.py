@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ase.data import atomic_numbers, chemical_symbols
 
+from alxas.dataset.cards import WHOLE_CHARGE, fault_in_cards, name_of_card, split_cards
 from alxas.errors import AlxasError
 from alxas.files import bundled, open_text
-from alxas.oracle.cards import WHOLE_CHARGE, fault_in_cards, name_of_card, split_cards
 from alxas.settings import suggest
 from alxas.structures.bodies import is_condensed
 from alxas.structures.clusters import cluster_around
