@@ -114,7 +114,7 @@ class Bench:
     def survey(self) -> None:
         """EXAFS inputs for the start from overlapped free atoms, which take FEFF a second or two."""
         oracle = self.equipment.oracle
-        quick = Feff(oracle.workers, oracle.settings, template=dataset.template.for_a_survey())
+        quick = Feff(oracle.workers, oracle.settings, template=oracle.template.for_a_survey())
         with Store(self.equipment.folder.path / SURVEY) as store, Labeller(quick, store) as labeller:
             self._take_exafs(labeller.label(self.sites(self.phase.geometry.start), self.equipment.progress))
 

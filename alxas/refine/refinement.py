@@ -96,8 +96,8 @@ class Refiner:
         """For one structure. `models` has one model per absorber, trained on the `known` labels or not at all."""
         if len(self.phases) != 1:
             raise AlxasError("Each structure of a mixture needs a FEFF and a model of its own. Use `run_in`.")
-        if dataset.template.edge != self.edge:
-            raise AlxasError(f"The scan shows the {self.edge} edge, and FEFF is set up for {dataset.template.edge}.")
+        if oracle.template.edge != self.edge:
+            raise AlxasError(f"The scan shows the {self.edge} edge, and FEFF is set up for {oracle.template.edge}.")
         return self._run(self.problem([Equipment(models, oracle, folder, loop, known, seed, progress)]), seed, progress)
 
     def run_in(self, laboratory: Laboratory) -> Refinement:
