@@ -128,7 +128,10 @@ def _curves(text: str, crc: str | None) -> bytes:
     """Without our own checksum, only unpacking them shows that they are whole, which takes fifty times as long."""
     packed = binascii.a2b_base64(text)
     if crc is None:
-        Curves.unpack(packed)
+        try:
+            Curves.unpack(packed)
+        except (LookupError, TypeError, AttributeError):
+            raise ValueError("its xanes_curves are damaged") from None
     elif zlib.crc32(packed) != int(crc):
         raise ValueError("its xanes_curves are damaged")
     return packed

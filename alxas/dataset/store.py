@@ -175,6 +175,10 @@ class Store:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # SQLite's messages quote the damaged bytes
             primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if primary_code not in _FAULTS_OF_THE_DISK:
+                if primary_code == sqlite3.SQLITE_NOTADB and self.path.suffix != ".sqlite":
+                    raise AlxasError(
+                        f"{self.path} is no dataset. Give a store, as `alxas label` makes, or labelled extended XYZ."
+                    ) from None
                 raise AlxasError(
                     f"{self.path} is damaged or is no dataset. It was left untouched; restore it from a copy."
                 ) from None

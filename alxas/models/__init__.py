@@ -1,1 +1,1 @@
-"""Models that predict a spectrum with an error bar; their training, metrics and files."""
+"""Models that predict a spectrum with an error bar, and their files."""

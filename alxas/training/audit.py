@@ -8,6 +8,7 @@ import numpy as np
 
 from alxas.dataset.labels import Label
 from alxas.dataset.splits import molecule_ids
+from alxas.errors import AlxasError
 from alxas.models.registry import new_model
 from alxas.progress import SILENT, Progress
 from alxas.training.metrics import Comparison
@@ -42,6 +43,8 @@ def suspects(
                 comparison = Comparison.of(model, left_out)
                 judged += map(Suspect, left_out, comparison.errors.tolist(), comparison.prediction.uncertainty.tolist())
             advance(1)
+    if not judged:
+        raise AlxasError("No label could be judged: a model of the others refused each. Audit more labels at once.")
     typical = np.median([one.error for one in judged])
     flagged = [one for one in judged if one.error > factor * max(one.sigma, typical)]
     return sorted(flagged, key=lambda one: -one.error / one.sigma)
