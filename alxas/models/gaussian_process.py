@@ -75,6 +75,10 @@ class GaussianProcess(nn.Module):
                 optimiser.step()
         vars(self).pop("_solved", None)
 
+    def prepare(self) -> None:
+        """Factorises the kernel, which the first prediction would else have to."""
+        self._solved  # noqa: B018
+
     def mean(self, inputs: Tensor) -> Tensor:
         return (self._kernel(inputs, self.inputs) @ self._solved[1]).float() @ self.components
 
@@ -112,16 +116,21 @@ class GaussianProcess(nn.Module):
     def _solved(self) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
             factor = torch.linalg.cholesky(self._lower_kernel(self.inputs))
-            return factor, torch.cholesky_solve(self.scores.double(), factor)
+            half_solved = torch.linalg.solve_triangular(factor, self.scores.double(), upper=False)
+            return factor, torch.linalg.solve_triangular(factor.T, half_solved, upper=True)
 
     def _lower_kernel(self, inputs: Tensor) -> Tensor:
-        """The half of `_noisy_kernel` that Cholesky reads, built in strips that stay in the processor's cache."""
+        """The half of `_noisy_kernel` that Cholesky reads, stored by columns, as LAPACK wants it.
+
+        It is built in strips that stay in the processor's cache.
+        """
+        inputs = inputs.double()
         kernel = inputs.new_zeros(len(inputs), len(inputs), dtype=torch.float64)
         for start in range(0, len(inputs), _STRIP):
-            end = start + _STRIP
-            kernel[start:end, :end] = self._kernel(inputs[start:end], inputs[:end])
+            strip = slice(start, start + _STRIP)
+            kernel[strip, start:] = self._kernel(inputs[strip], inputs[start:])
         kernel.diagonal().add_(self._noise)
-        return kernel
+        return kernel.T
 
     def _explained(self, inputs: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)

@@ -21,7 +21,7 @@ from alxas.physics.iterative import Iteration
 from alxas.physics.propagator import Pairs
 from alxas.physics.response import Response, full_response_of, response_of
 from alxas.physics.waves import final_states
-from alxas.physics.wedge import Wedge
+from alxas.physics.wedge import Wedge, has_few_shells
 
 Solver = Literal["auto", "dense", "iterative"]
 """`iterative` makes no use of symmetry."""
@@ -112,7 +112,7 @@ class _Problem:
     def solve_on_wedges(self, kinds: Tensor) -> None:
         """The sites that are symmetric. kinds: (B, N), equal for atoms that scatter alike."""
         counts = (self.l_max >= 0).sum(dim=1)
-        for row in torch.nonzero(counts >= _FEWEST_ATOMS_FOR_WEDGE):
+        for row in torch.nonzero((counts >= _FEWEST_ATOMS_FOR_WEDGE) & has_few_shells(self.vectors, self.l_max >= 0)):
             site = self._set(row, grouping.atom_order(self.l_max[row])[:, : int(counts[row])])
             sigma2 = None if site.sigma2 is None else site.sigma2[0]
             if wedge := Wedge.of(site.vectors[0], kinds[row, site.order[0]], sigma2, site.top, self.states):

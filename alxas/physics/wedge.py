@@ -18,6 +18,18 @@ _LEAST_GAIN = 2.5  # atoms per orbit; with less, the preconditioner that a wedge
 _ROUNDINGS = 50  # the symmetry must hold to within so many roundings: it saves work, and approximates nothing
 
 
+def has_few_shells(vectors: Tensor, present: Tensor) -> Tensor:
+    """(B,) false for clusters that can have no `Wedge`, since an orbit's atoms are equally far from the absorber.
+
+    vectors: (B, N, 3). present: (B, N), false for padding.
+    """
+    from_absorber = torch.linalg.vector_norm(vectors - vectors[:, :1], dim=-1) * present
+    extent = (vectors * present[..., None]).abs().amax(dim=(1, 2))
+    tolerance = 2 * _ROUNDINGS * torch.finfo(vectors.dtype).eps * extent  # the absorber may be as far off as an atom
+    shells = 1 + (from_absorber.sort().values.diff() > tolerance[:, None]).sum(dim=1)
+    return _LEAST_GAIN * shells <= present.sum(dim=1)
+
+
 @dataclass(frozen=True)
 class Wedge:
     """U of a cluster's N atoms, the absorber first."""

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
+from scipy.spatial.distance import cdist
 
 from alxas.structures.clusters import Cluster
 from alxas.structures.neighbours import Pairs, connected_pieces, pairs_within
@@ -14,6 +15,7 @@ BOND_GAP = 0.7
 """Å beyond the sum of two covalent radii: a bond, however distorted, is within it, and a usual hydrogen bond is not."""
 CONTACT_GAP = 2.5
 """Å beyond the sum of two covalent radii: the van der Waals contacts of solids and liquids are within it."""
+_MOST_COMPARED = 64  # atoms; up to here, a table of all pairs is ten times as quick as a search
 
 
 def is_condensed(site: Site) -> bool:
@@ -26,8 +28,14 @@ def is_condensed(site: Site) -> bool:
 
 def molecules_in(cluster: Cluster) -> np.ndarray:
     """(N,) a number for each atom that the atoms bonded to it share."""
-    bonds = _pairs_within_gap(Atoms(cluster.numbers, cluster.vectors), BOND_GAP)
-    return connected_pieces(len(cluster.numbers), bonds.first, bonds.second)
+    radii = covalent_radii[cluster.numbers]
+    if len(radii) > _MOST_COMPARED:
+        bonds = _pairs_within_gap(Atoms(cluster.numbers, cluster.vectors), BOND_GAP)
+        return connected_pieces(len(cluster.numbers), bonds.first, bonds.second)
+    joined = (cdist(cluster.vectors, cluster.vectors) <= radii[:, None] + radii + BOND_GAP).astype(np.float32)
+    for _ in range(len(radii).bit_length()):  # each product joins the atoms that are twice as many bonds apart
+        joined = np.sign(joined @ joined)
+    return np.asarray(joined.argmax(axis=1))
 
 
 def bodies_in(atoms: Atoms) -> tuple[np.ndarray, np.ndarray]:

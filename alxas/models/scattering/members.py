@@ -133,6 +133,7 @@ class Members:
             if prefix + "scores" in tensors:
                 inputs = {prefix + "inputs": view.features[view.present]}
                 self.processes[block] = GaussianProcess.restored(tensors | inputs, prefix)
+        list(across_cores(GaussianProcess.prepare, list(self.processes.values()), examples.whole.device))
 
     def _set_scales(self, features: Features) -> None:
         present = features.numbers > 0
