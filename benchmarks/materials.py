@@ -34,6 +34,14 @@ SYSTEMS = {
 }
 
 
+def rattled_oxides() -> dict[str, alxas.Site]:
+    """A site of a 64-atom cell rattled by 0.08 Å, and of a denser one whose cluster is larger and less damped."""
+    cells = {"CaO": SYSTEMS["CaO"][0].copy(), "MgO": bulk("MgO", "rocksalt", a=4.21, cubic=True).repeat(2)}
+    for atoms in cells.values():
+        atoms.rattle(0.08, seed=0)
+    return {name: alxas.Site(atoms, 0) for name, atoms in cells.items()}
+
+
 def geometries(name: str, count: int, strain: float, rattle: float, purpose: str) -> list[alxas.Site]:
     """Each axis is strained by up to ± `strain`, and every coordinate gets normal noise of deviation `rattle` Å.
 

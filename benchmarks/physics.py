@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from ase.build import bulk, molecule
-from materials import SYSTEMS, TETRAHEDRON, coordinated
+from materials import SYSTEMS, TETRAHEDRON, coordinated, rattled_oxides
 from speed import molecules as qm9_molecules
 
 import alxas
@@ -64,10 +64,8 @@ def label_of(name: str) -> alxas.Label:
 
 
 @cache
-def disordered_oxide() -> alxas.Label:
-    atoms = SYSTEMS["CaO"][0].copy()
-    atoms.rattle(0.08, seed=0)
-    return feff(alxas.Site(atoms, 0))
+def disordered_oxide(name: str = "CaO") -> alxas.Label:
+    return feff(rattled_oxides()[name])
 
 
 def with_disorder(cluster: Cluster) -> Cluster:
@@ -111,10 +109,7 @@ def agreement() -> None:
 
 
 def oxide() -> None:
-    """A site of a rattled 64-atom cell, and of a denser one whose cluster is larger and less damped."""
-    dense = bulk("MgO", "rocksalt", a=4.21, cubic=True).repeat(2)
-    dense.rattle(0.08, seed=0)
-    for label in (disordered_oxide(), feff(alxas.Site(dense, 0))):
+    for label in map(disordered_oxide, rattled_oxides()):
         inputs, cluster = inputs_of([label]), cluster_of(label)
 
         def solve(inputs=inputs, cluster=cluster, solver="auto"):

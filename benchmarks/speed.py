@@ -1,14 +1,18 @@
-"""Speed, each figure beside its baseline in the same run. python benchmarks/speed.py [PART...]
+"""Speed, each figure beside its baseline in the same run. python benchmarks/speed.py [PART...] [--oxides LABELS]
 
-Parts: direct, scattering, ridge, members (needs a GPU). They use the GPU where there is one.
+Parts: direct, scattering, oxide, retraining, ridge, members (needs a GPU). They use the GPU where there is one, and
+then compare it with the CPU. `oxide` runs FEFF once for CaO and once for MgO, unless it is given their labels.
 """
 
-import sys
+import argparse
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
+from materials import rattled_oxides
 from plain import PlainEnsemble
 
 import alxas
@@ -38,30 +42,79 @@ def molecules(count: int) -> list:
     return [alxas.distort(relaxed[row % len(relaxed)], 0.02, RNG) for row in range(count)]
 
 
+@contextmanager
+def new_labeller(like: alxas.Site) -> Iterator[alxas.Labeller]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        alxas.Workers() as workers,
+        alxas.Store(f"{folder}/labels.sqlite") as store,
+        alxas.Labeller(alxas.Feff(workers, like=like), store) as labeller,
+    ):
+        yield labeller
+
+
+def beside_the_cpu(model, sites: list, count: int, repeats: int = 1) -> None:
+    """Predicts a batch on the GPU, and about `count` of its sites on the CPU."""
+    if DEVICE.type == "cpu":
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        alxas.save_model(model, folder)
+        twin = alxas.load_model(folder, device="cpu")
+    rows = slice(None, None, max(1, len(sites) // count))
+    ours, theirs = model.predict(sites)[rows], twin.predict(sites[rows])
+    taken = seconds(lambda: twin.predict(sites[rows], checked=True), repeats)
+    mu, sigma = (np.abs(apart) / theirs.sigma for apart in (ours.mu - theirs.mu, ours.sigma - theirs.sigma))
+    print(
+        f"    the CPU, with {torch.get_num_threads()} threads: {taken * 1e3:.2f} ms for {len(mu)} sites; "
+        f"μ differs by {mu.mean():.1e} σ, at worst {mu.max():.1e} σ, and σ by {sigma.max():.1e} σ at worst"
+    )
+
+
 def direct() -> None:
     model = alxas.load_model("direct", "C")
     plain = PlainEnsemble(RNG).eval().to(DEVICE)
     many = [site for atoms in molecules(1500) for site in alxas.sites_of(atoms, "C")]
-    for title, sites, repeats in (("large batch", many, 3), ("one molecule", alxas.sites_of(many[0].atoms, "C"), 200)):
+    for title, sites, repeats in (("large batch", many, 3), ("one molecule", alxas.sites_of(many[0].atoms, "C"), 50)):
         ours = seconds(lambda sites=sites: model.predict(sites, checked=True), 3 * repeats)
         theirs = seconds(lambda sites=sites: plain.predict(sites), repeats)
         print(
             f"direct, {title} of {len(sites)} sites: {ours * 1e3:.2f} ms against {theirs * 1e3:.1f} ms: "
             f"{theirs / ours:.1f}×"
         )
+        beside_the_cpu(model, sites, len(sites), 3 * repeats)
+
+
+def in_a_batch(title: str, model, sites: list, on_cpu: int) -> None:
+    """The whole of `predict`, with its checks and σ."""
+    sites = sites[:on_cpu] if DEVICE.type == "cpu" else sites
+    taken = seconds(lambda: model.predict(sites), 3)
+    print(f"scattering, {len(sites)} sites of {title}: {taken / len(sites) * 1e3:.2f} ms each")
+    beside_the_cpu(model, sites, on_cpu)
 
 
 def scattering() -> None:
+    sites = [alxas.sites_of(atoms, "C")[0] for atoms in molecules(2048)]
+    in_a_batch("QM9", alxas.load_model("scattering", "C"), sites, on_cpu=128)
+
+
+def oxide(file: str | None = None) -> None:
+    for name, site in rattled_oxides().items():
+        if file:
+            labels = [label for label in alxas.read_labels(file) if label.site.absorber == site.absorber]
+        else:
+            with new_labeller(site) as labeller:
+                labels = labeller.label([site])
+        model = alxas.new_model("scattering", site.absorber)
+        model.fit(labels, RNG)
+        frames = [alxas.distort(site.atoms, 0.02, RNG) for _ in range(4)]
+        in_a_batch(name, model, [one for atoms in frames for one in alxas.sites_of(atoms, site.absorber)], on_cpu=16)
+
+
+def retraining() -> None:
     model = alxas.load_model("scattering", "C")
     sites = [alxas.sites_of(atoms, "C")[0] for atoms in molecules(128)]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        alxas.Workers() as workers,
-        alxas.Store(f"{folder}/labels.sqlite") as store,
-        alxas.Labeller(alxas.Feff(workers), store) as labeller,
-    ):
-        labeller.label(sites[: 16 * workers.capacity])
-        new = list(store.labels())
+    with new_labeller(sites[0]) as labeller:
+        new = labeller.label(sites[: 16 * labeller.oracle.capacity])
         print(f"labelling: workers {labeller.busy_share:.0%} busy, start-up included")
     labels = alxas.shipped_labels()
     times = [seconds(lambda count=count: model.fit(labels + new[:count], RNG)) for count in (16, 32)]
@@ -79,18 +132,27 @@ def members() -> None:
     if DEVICE.type != "cuda":
         return print("members: skipped, as there is no GPU")
     labels = alxas.shipped_labels(absorber="C")
-    plain = PlainEnsemble(RNG).to(DEVICE)
-    model = alxas.new_model("paper", "C", {"epochs": 100})
-    ours = seconds(lambda: model.fit(labels, RNG))
-    data = [
-        torch.from_numpy(array).to(DEVICE)
-        for part in alxas.split(labels, 0.1, RNG)
-        for array in (plain.acsf([label.site for label in part]), spectra_on(part, model.energy))
-    ]
-    theirs = seconds(lambda: plain.fit(*data, RNG, epochs=100))
-    print(f"the paper's 30 members, 100 epochs: {ours:.1f} s together against {theirs:.1f} s: {theirs / ours:.1f}×")
+
+    def one_by_one(energy: np.ndarray, epochs: int) -> None:
+        plain = PlainEnsemble(RNG).to(DEVICE)
+        data = [
+            torch.from_numpy(array).to(DEVICE)
+            for part in alxas.split(labels, 0.1, RNG)
+            for array in (plain.acsf([label.site for label in part]), spectra_on(part, energy))
+        ]
+        plain.fit(*data, RNG, epochs)
+
+    for epochs in (1, 100):  # the first round only loads the libraries
+        model = alxas.new_model("paper", "C", {"epochs": epochs})
+        ours = seconds(lambda model=model: model.fit(labels, RNG))
+        theirs = seconds(lambda model=model, epochs=epochs: one_by_one(model.energy, epochs))
+    print(f"the paper's 30 members, 100 epochs: {ours:.2f} s together against {theirs:.1f} s: {theirs / ours:.1f}×")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["direct", "scattering", "ridge", "members"]:
-        globals()[part]()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", default=["direct", "scattering", "oxide", "retraining", "ridge", "members"])
+    parser.add_argument("--oxides")
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        oxide(arguments.oxides) if part == "oxide" else globals()[part]()

@@ -43,7 +43,8 @@ class KnownBonds:
 
     def widening(self, batch: Batch) -> Tensor:
         """(B, 1) the factor for each site's spread."""
-        is_new = self._is_new.to(batch.numbers.device)[_bond_kinds(batch)]
+        self._is_new = self._is_new.to(batch.numbers.device)
+        is_new = self._is_new[_bond_kinds(batch)]
         return torch.where(is_new.any(dim=1, keepdim=True), UNFAMILIAR, 1.0)
 
 
@@ -51,7 +52,7 @@ def _bond_kinds(batch: Batch) -> Tensor:
     """(B, K) for the absorber's nearest atoms; 0 for those that it is not bonded to."""
     near = slice(_PARTNERS + 1)
     reach = _reach(batch.numbers.device)[batch.numbers]
-    distances = torch.cdist(batch.vectors[:, near], batch.vectors, compute_mode="donot_use_mm_for_euclid_dist")
+    distances = torch.cdist(batch.vectors[:, near], batch.vectors, compute_mode="use_mm_for_euclid_dist")
     bonded = distances < reach[:, near, None] + reach[:, None]
     bonds = (bonded.sum(dim=-1) - 1).clamp(0, _BASE - 1)
     partners = batch.numbers[:, near] * bonded[:, 0, near]

@@ -1,10 +1,14 @@
 """From the members' raw spread to an error bar, fitted on molecules that the model was not trained on."""
 
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
+import torch
+from torch import Tensor
 
+Array = TypeVar("Array", np.ndarray, Tensor)
 COVERAGE = 0.95
 """The share of points within 2σ."""
 UNMEASURED_CORRELATION = 0.3
@@ -27,14 +31,16 @@ class Calibration:
     site_factor: list[list[float]] | None = None
     """The signs' means, scales and weights."""
 
-    def sigma(self, mu: np.ndarray, spread: np.ndarray, hints: np.ndarray | None = None) -> np.ndarray:
-        level = self.sitewide * spread.mean(axis=-1, keepdims=True)
-        sigma = np.sqrt(np.square(self.pointwise * spread) + np.square(level) + np.square(self.relative * mu))
+    def sigma(self, mu: Array, spread: Array, hints: Array | None = None) -> Array:
+        """(sites, energies), like μ and the spread: in NumPy, or on the device that they are on."""
+        xp = _library_of(mu)
+        level = self.sitewide * xp.mean(spread, axis=-1, keepdims=True)
+        sigma: Array = xp.sqrt((self.pointwise * spread) ** 2 + level**2 + (self.relative * mu) ** 2)
         if self.site_factor:
-            means, scales, weights = np.array(self.site_factor, np.float32)
+            means, scales, weights = xp.asarray(self.site_factor, dtype=mu.dtype, device=mu.device)
             # A stored model uses only the signs that it was calibrated on.
             sigma *= _factor(((_signs(mu, hints)[:, : len(means)] - means) / scales).clip(-3, 3) @ weights)
-        return np.asarray(sigma)
+        return sigma
 
 
 def calibrate(
@@ -51,7 +57,7 @@ def calibrate(
         # A few sites must not talk σ out of following the spread, which is what flags new territory.
         return float((np.log(sigma) + np.abs(error) / sigma).mean() + np.square(logs - start).sum() / len(mu))
 
-    shape = np.exp(minimize(laplace_loss, start, method="L-BFGS-B").x)
+    shape = np.exp(scipy.optimize.minimize(laplace_loss, start, method="L-BFGS-B").x)
     sigma, site_factor = Calibration(*shape).sigma(mu, spread), None
     if len(mu) >= _SITES_FOR_FACTOR:
         log_ratios = np.log(np.abs(error).mean(axis=1) / sigma.mean(axis=1) + 1e-9)
@@ -71,15 +77,22 @@ def rescaled(expected: Calibration, truth: np.ndarray, mu: np.ndarray, spread: n
     return replace(expected, pointwise=scale * expected.pointwise, sitewide=scale * expected.sitewide)
 
 
-def _signs(mu: np.ndarray, hints: np.ndarray | None) -> np.ndarray:
-    steps = mu[:, 1:] - mu[:, :-1]
-    sizes = np.abs(mu).max(axis=1), np.abs(steps).sum(axis=1), np.abs(steps[:, 1:] - steps[:, :-1]).sum(axis=1)
-    sharpness = np.log(np.array(sizes).T + 1e-12)
-    return sharpness if hints is None else np.hstack([sharpness, hints])
+def _library_of(array: Array) -> Any:
+    return torch if isinstance(array, Tensor) else np
 
 
-def _factor(logs: np.ndarray) -> np.ndarray:
-    return np.exp(logs.clip(-0.8, 1.2))[:, None]
+def _signs(mu: Array, hints: Array | None) -> Array:
+    xp = _library_of(mu)
+    steps = xp.diff(mu)
+    sizes = xp.amax(abs(mu), axis=1), xp.sum(abs(steps), axis=1), xp.sum(abs(xp.diff(steps)), axis=1)
+    sharpness = xp.log(xp.stack(sizes, axis=1) + 1e-12)
+    signs: Array = sharpness if hints is None else xp.hstack([sharpness, hints])
+    return signs
+
+
+def _factor(logs: Array) -> Array:
+    factor: Array = _library_of(logs).exp(logs.clip(-0.8, 1.2))[:, None]
+    return factor
 
 
 def _site_factor(signs: np.ndarray, logs: np.ndarray) -> tuple[list[list[float]], np.ndarray]:

@@ -17,6 +17,7 @@ from alxas.errors import AlxasError
 from alxas.models.calibration import Calibration, calibrate
 from alxas.models.checkpoint import holds_checkpoint_of, read_checkpoint, write_checkpoint
 from alxas.models.domain import Domain
+from alxas.models.gpu import as_arrays, explaining_full_gpu
 from alxas.models.held import FadingSite, HeldSite
 from alxas.models.protocol import FEWEST_GEOMETRIES, Prediction, enough_to_fit
 from alxas.models.threads import across_cores, shares
@@ -140,11 +141,15 @@ class Model(ABC, Generic[RecipeSettings]):
             raise AlxasError(f"There is no {self.absorber} site to predict.")
         if not checked:
             self._check(sites)
-        mu, spread, hints = self._raw(sites)
-        return Prediction(
-            self.energy, mu, self.calibration.sigma(mu, spread, hints), spread, self.calibration.correlation
-        )
 
+        def with_sigma(some: Sequence[Site]) -> tuple[Tensor, ...]:
+            mu, spread, *hints = self._predict(some)
+            return mu, self.calibration.sigma(mu, spread, *hints), spread
+
+        mu, sigma, spread = self._for_all(sites, with_sigma)
+        return Prediction(self.energy, mu, sigma, spread, self.calibration.correlation)
+
+    @explaining_full_gpu()
     def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = SILENT) -> None:
         """Learns from all the labels, starting from the present state where that still applies, and calibrates σ."""
         labels = of_one_theory(labels)
@@ -201,17 +206,20 @@ class Model(ABC, Generic[RecipeSettings]):
         self.calibration = calibrate(truth, held_out.mu, held_out.spread, geometries, held_out.hints)
 
     def _raw(self, sites: Sequence[Site]) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        def predicted(rows: slice) -> list[np.ndarray]:
-            return [part.cpu().numpy() for part in self._predict(sites[rows])]
-
-        if len(sites) < self.sites_worth_sharing:
-            with torch.inference_mode():
-                mu, spread, *hints = predicted(slice(None))
-        else:
-            with torch.no_grad():
-                parts = across_cores(predicted, shares(len(sites), self.sites_at_once, self.device), self.device)
-                mu, spread, *hints = map(np.concatenate, zip(*parts, strict=True))
+        mu, spread, *hints = self._for_all(sites, self._predict)
         return mu, spread, hints[0] if hints else None
+
+    def _for_all(
+        self, sites: Sequence[Site], function: Callable[[Sequence[Site]], tuple[Tensor, ...]]
+    ) -> list[np.ndarray]:
+        """The function's tensors (sites, ·), computed for as many sites at a time as suits the device."""
+        if len(sites) < self.sites_worth_sharing:
+            with torch.inference_mode(), explaining_full_gpu():
+                return as_arrays(function(sites))
+        with torch.no_grad():
+            pieces = shares(len(sites), self.sites_at_once, self.device)
+            parts = list(across_cores(lambda rows: as_arrays(function(sites[rows])), pieces, self.device))
+        return parts[0] if len(parts) == 1 else [np.concatenate(column) for column in zip(*parts, strict=True)]
 
     @abstractmethod
     def _fit(self, labels: Sequence[Label], warm: bool, rng: np.random.Generator, progress: Progress) -> HeldOut | None:
@@ -249,7 +257,7 @@ class DifferentiableModel(Model[RecipeSettings]):
         return torch.lerp(mu[:, left], mu[:, left + 1], position - left)
 
     def batch(self, sites: Sequence[Site]) -> Batch:
-        return batch_of(sites, self.radius).to(self.device)
+        return batch_of(sites, self.radius, self.device)
 
     def hold(self, site: Site) -> HeldSite:
         """The site with its cluster fixed, for a fit. It serves until the model is fitted again."""

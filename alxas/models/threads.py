@@ -13,9 +13,14 @@ from typing import TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
+from alxas.models.gpu import explaining_full_gpu
+from alxas.physics.grouping import free_memory
+
 Piece = TypeVar("Piece")
 Answer = TypeVar("Answer")
 _NAME = "alxas-core"
+_BYTES_PER_SHARE = 2**29  # what a core's share may need, with room left for the solvers
+_MOST_SHARES = 64  # of cores, that a GPU takes as one: enough to keep it busy
 
 
 def across_cores(
@@ -23,14 +28,16 @@ def across_cores(
 ) -> Iterator[Answer]:
     """`map`, with each call on one core."""
     if device.type != "cpu" or threading.current_thread().name.startswith(_NAME):
-        return map(function, pieces)
+        return map(explaining_full_gpu()(function), pieces)
     return _pool(torch.get_num_threads()).map(torch.set_grad_enabled(torch.is_grad_enabled())(function), pieces)
 
 
 def shares(count: int, most: int, device: torch.device) -> list[slice]:
-    """Equal slices of at most `most` rows, in a number that keeps all cores busy. A GPU gets larger ones."""
+    """Equal slices of at most `most` rows, in a number that keeps all cores busy. A GPU gets what its memory holds."""
     cores = torch.get_num_threads() if device.type == "cpu" else 1
-    pieces = cores * -(-count // (cores * (most if device.type == "cpu" else 8 * most)))
+    if device.type != "cpu" and count > 1:
+        most = max(1, int(most * min(free_memory(device) / _BYTES_PER_SHARE, _MOST_SHARES)))
+    pieces = cores * -(-count // (cores * most))
     size = -(-count // max(pieces, 1)) or 1
     return [slice(start, start + size) for start in range(0, count, size)]
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from alxas.structures.clusters import cluster_around
 from alxas.structures.composition import Radii, composition_of
-from alxas.structures.sites import Site, is_periodic
+from alxas.structures.sites import Site, by_structure, is_periodic
 
 FAR = 1e3
 """Where padding sits, in Å."""
@@ -44,30 +45,47 @@ class Batch:
         """The atoms of a batch of one site, at each of B sets of `vectors` (B, N, 3)."""
         return replace(self._mapped(lambda values: values.expand(len(vectors), *values.shape[1:])), vectors=vectors)
 
+    def padded(self, sites: int, atoms: int) -> "Batch":
+        """With padding up to so many sites and atoms."""
+        more = (0, atoms - self.numbers.shape[1], 0, sites - len(self))
+        return self._mapped(
+            lambda values: pad(values, (0, 0, *more), value=FAR) if values is self.vectors else pad(values, more)
+        )
+
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         return Batch(**{name: function(values) for name, values in vars(self).items() if values is not None})
 
 
-def batch_of(sites: Sequence[Site], radius: float) -> Batch:
-    clusters = {
-        row: cluster_around(site, radius)
-        for row, site in enumerate(sites)
-        if len(site.atoms.arrays["numbers"]) > _SMALL_MOLECULE or is_periodic(site.atoms)
-    }
-    parts = [
-        (clusters[row].numbers, clusters[row].vectors, 0) if row in clusters
-        else (site.atoms.arrays["numbers"], site.atoms.arrays["positions"], site.index)
-        for row, site in enumerate(sites)
-    ]  # fmt: skip
-    all_numbers, all_positions, absorbers = zip(*parts, strict=True)
+def batch_of(sites: Sequence[Site], radius: float, device: torch.device | str = "cpu") -> Batch:
+    """The atoms within `radius` Å of each site. A small molecule is sent to the device once, for all its sites."""
+    all_numbers: list[np.ndarray] = []
+    all_positions: list[np.ndarray] = []
+    sizes: list[int] = []  # how many sites share each of those
+    absorbers: list[int] = []
+    for group in by_structure(sites):
+        atoms = group[0].atoms
+        if len(atoms.numbers) > _SMALL_MOLECULE or is_periodic(atoms):
+            clusters = [cluster_around(site, radius) for site in group]
+            all_numbers += [cluster.numbers for cluster in clusters]
+            all_positions += [cluster.vectors for cluster in clusters]
+            sizes += [1] * len(group)
+            absorbers += [0] * len(group)
+        else:
+            all_numbers.append(atoms.numbers)
+            all_positions.append(atoms.positions)
+            sizes.append(len(group))
+            absorbers += [site.index for site in group]
     counts = np.fromiter(map(len, all_numbers), int)
     filled = np.arange(max(2, counts.max())) < counts[:, None]
-    numbers = np.zeros(filled.shape, int)
-    positions = np.zeros((*filled.shape, 3))
-    numbers[filled] = np.concatenate(all_numbers)
-    positions[filled] = np.concatenate(all_positions)
-    vectors = positions - positions[np.arange(len(sites)), absorbers][:, None]
-    return within(torch.from_numpy(numbers), torch.from_numpy(vectors).float(), radius)
+    padded_numbers = np.zeros(filled.shape, int)
+    padded_positions = np.zeros((*filled.shape, 3))
+    padded_numbers[filled] = np.concatenate(all_numbers)
+    padded_positions[filled] = np.concatenate(all_positions)
+    owners = np.arange(len(sizes)).repeat(sizes)
+    arrays = padded_numbers, padded_positions, owners, padded_positions[owners, absorbers]
+    numbers, positions, rows, origins = (torch.from_numpy(array).to(device) for array in arrays)
+    vectors = positions.index_select(0, rows) - origins[:, None]
+    return within(numbers.index_select(0, rows), vectors.float(), radius)
 
 
 def batch_as_listed(sites: Sequence[Site], radii: Radii) -> Batch:
@@ -105,8 +123,6 @@ def pick(values: Tensor, indices: Tensor) -> Tensor:
 
 def joined(batches: Sequence[Batch]) -> Batch:
     width = max(batch.numbers.shape[1] for batch in batches)
-    pad = torch.nn.functional.pad
-    return Batch(
-        torch.cat([pad(batch.numbers, (0, width - batch.numbers.shape[1])) for batch in batches]),
-        torch.cat([pad(batch.vectors, (0, 0, 0, width - batch.numbers.shape[1]), value=FAR) for batch in batches]),
-    )
+    parts = [vars(batch.padded(len(batch), width)) for batch in batches]
+    names = [name for name, values in parts[0].items() if values is not None]
+    return Batch(**{name: torch.cat([part[name] for part in parts]) for name in names})

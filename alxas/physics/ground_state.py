@@ -29,6 +29,7 @@ _APEX = _FIRST_GUESS + 5j / HARTREE
 _BULGE = 60j / HARTREE
 _LONGEST_STEP = 0.15
 _FLOORS = tuple(-energy / HARTREE for energy in (46.0, 54.0, 62.0, 70.0))  # candidates between core and valence
+_SITES_DIAGONALISED = 32  # at once: cuSOLVER asks for megabytes for each small matrix, and fails on 32,000 of them
 _ARC_POINTS, _LEG_POINTS = 4, (2, 4)
 
 
@@ -112,7 +113,8 @@ def _diagonalised(profile: Tensor, interstitial: Tensor, radius: Tensor) -> _Sph
     kinetic, at_surface = _lagrange_mesh(profile.device)
     a = radius[..., None, None]
     hamiltonian = kinetic / a[..., None] ** 2 + torch.diag_embed(profile)[:, :, None]
-    levels, states = torch.linalg.eigh(hamiltonian.double())
+    parts = [torch.linalg.eigh(part) for part in hamiltonian.double().split(_SITES_DIAGONALISED)]
+    levels, states = map(torch.cat, zip(*parts, strict=True))
     surface = (at_surface @ states.float()) ** 2 / (2 * a)
     return _Spheres(interstitial, levels.float() + interstitial[:, None, None, None], surface)
 

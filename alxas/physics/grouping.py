@@ -12,12 +12,27 @@ from torch import Tensor
 Group = tuple[int, int]
 """A run of atoms with the same highest angular momentum: how many, and that l."""
 
-_CPU_ELEMENTS, _GPU_ELEMENTS = 1_000_000, 120_000_000
+_CPU_ELEMENTS = 1_000_000
+_MOST_SYSTEMS = 65_535  # that the GPU libraries' batched solvers take
+_BYTES_PER_ELEMENT = 96  # a solve holds several arrays of a propagator's size, perhaps in double precision
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that this process could still take on a GPU."""
+    free, total = torch.cuda.mem_get_info(device)
+    held = torch.cuda.memory_stats_as_nested_dict(device)
+    used, reserved = (held[kind]["all"]["current"] for kind in ("allocated_bytes", "reserved_bytes"))
+    return int(min(free + reserved, total * torch.cuda.get_per_process_memory_fraction(device.index)) - used)
 
 
 def at_once(elements: int, device: torch.device) -> int:
-    """How many propagators of so many complex numbers fit a processor's cache, or a small GPU's memory; at least 1."""
-    return max(1, (_CPU_ELEMENTS if device.type == "cpu" else _GPU_ELEMENTS) // elements)
+    """How many propagators of so many complex numbers fit a processor's cache, or a GPU's free memory; at least 1."""
+    room = _CPU_ELEMENTS if device.type == "cpu" else free_memory(device) // _BYTES_PER_ELEMENT
+    return max(1, room // elements)
+
+
+def _sites_at_once(elements: int, energies: int, device: torch.device) -> int:
+    return min(at_once(energies * elements, device), _MOST_SYSTEMS // energies)
 
 
 def by_shape(l_max: Tensor, energies: int = 20) -> Iterator[tuple[Tensor, Tensor, list[Group]]]:
@@ -29,7 +44,7 @@ def by_shape(l_max: Tensor, energies: int = 20) -> Iterator[tuple[Tensor, Tensor
     shapes, which = l_max.gather(1, order).unique(dim=0, return_inverse=True)
     for number, shape in enumerate(shapes):
         groups = groups_of(shape)
-        sites = at_once(energies * int(matrix_size(shape)) ** 2, l_max.device)
+        sites = _sites_at_once(int(matrix_size(shape)) ** 2, energies, l_max.device)
         for rows in torch.where(which == number)[0].split(sites):
             yield rows, order[rows, : sum(atoms for atoms, _ in groups)], groups
 
@@ -41,7 +56,7 @@ def by_size(l_max: Tensor, energies: int) -> Iterator[tuple[Tensor, Tensor]]:
     directions = (2 * int(l_max.max()) + 1) ** 2
     start = 0
     while start < len(sizes):
-        rows = ranking[start : start + at_once(energies * directions * sizes[start] ** 2, l_max.device)]
+        rows = ranking[start : start + _sites_at_once(directions * sizes[start] ** 2, energies, l_max.device)]
         yield rows, atom_order(l_max[rows])[:, : sizes[start]]
         start += len(rows)
 

@@ -12,12 +12,15 @@ from alxas.dataset.splits import lasting_split
 from alxas.models.bonding import KnownBonds
 from alxas.models.direct.network import DirectSettings, Inputs, Network
 from alxas.models.direct.training import default_steps, train_network
+from alxas.models.gpu import Replay
 from alxas.models.model import MOST_CALIBRATED, DifferentiableModel, HeldOut, each_result
 from alxas.models.threads import across_cores
 from alxas.physics.batch import Batch, batch_of, joined
 from alxas.progress import Progress
 from alxas.structures.distortions import distort
 from alxas.structures.sites import Site, sites_of
+
+_MOST_REPLAYED = 64  # sites; more keep a GPU busy as it is
 
 
 class Direct(DifferentiableModel[DirectSettings]):
@@ -27,6 +30,8 @@ class Direct(DifferentiableModel[DirectSettings]):
 
     networks: list[Network]
     known_bonds: KnownBonds
+    _replay: Replay
+    """Of the present networks."""
     _first_labels: int
     """How many the networks were last trained on from nothing."""
 
@@ -42,7 +47,14 @@ class Direct(DifferentiableModel[DirectSettings]):
             return self._members(self.batch(sites))
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
-        batch = self.batch(sites)
+        if self.device.type == "cpu" or len(sites) > _MOST_REPLAYED:
+            return self._with_spread(self.batch(sites))
+        batch = batch_of(sites, self.radius)
+        batch = batch.padded(_rounded_up(len(batch)), _rounded_up(batch.numbers.shape[1]))
+        parts = self._replay(lambda *tensors: self._with_spread(Batch(*tensors)), batch.numbers, batch.vectors)
+        return tuple(part[: len(sites)] for part in parts)
+
+    def _with_spread(self, batch: Batch) -> tuple[Tensor, ...]:
         inputs = Inputs.of(batch, self.radius)
         outputs = [network(inputs) for network in self.networks]
         spreads = [network.spread(*output[1:]) for network, output in zip(self.networks, outputs, strict=True)]
@@ -87,6 +99,7 @@ class Direct(DifferentiableModel[DirectSettings]):
             else:
                 trained = each_result(self.dispatch, train_network, tasks)
             self.networks = [one.to(self.device) for one in trained]
+        self._replay = Replay(self.device)
         return HeldOut(valid, *self._raw([label.site for label in valid]))
 
     def _with_rehearsal(
@@ -117,3 +130,9 @@ class Direct(DifferentiableModel[DirectSettings]):
         self.known_bonds = KnownBonds(values.get("bonds", ()))
         self._first_labels = values.get("first_labels", self.domain.labels)
         nn.ModuleList(self.networks).to(self.device).load_state_dict(tensors)
+        self._replay = Replay(self.device)
+
+
+def _rounded_up(count: int) -> int:
+    """To a power of two, and at least 16, so that a few shapes serve all small batches."""
+    return max(16, 1 << (count - 1).bit_length())

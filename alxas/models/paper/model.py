@@ -58,11 +58,8 @@ class Paper(Model[PaperSettings]):
         together = settings.members if self.device.type == "cuda" and self.dispatch is None else 1
         groups = [slice(start, start + together) for start in range(0, len(self.stack.widths), together)]
         device = None if self.dispatch else str(self.device)
-        tasks = []
-        for rows in groups:
-            part = self._stack(self.stack.widths[rows], data[0].shape[1])
-            part.load_members(slice(None), self.stack.member_state(rows))
-            tasks.append((part, data, settings, int(rng.integers(2**62)), device))
+        parts = [self.stack] if len(groups) == 1 else [self._part(rows, data[0].shape[1]) for rows in groups]
+        tasks = [(part, data, settings, int(rng.integers(2**62)), device) for part in parts]
         with progress.bar("training members", len(groups)) as advance:
             for rows, state in zip(groups, each_result(self.dispatch, train_stack, tasks), strict=True):
                 self.stack.load_members(rows, state)
@@ -70,6 +67,12 @@ class Paper(Model[PaperSettings]):
         self.stack.to(self.device)
         valid = valid[:MOST_CALIBRATED]
         return HeldOut(valid, *self._raw([label.site for label in valid])) if settings.calibrated else None
+
+    def _part(self, rows: slice, features: int) -> Stack:
+        """A copy of some members."""
+        part = self._stack(self.stack.widths[rows], features)
+        part.load_members(slice(None), self.stack.member_state(rows))
+        return part
 
     def _stack(self, widths: Sequence[Sequence[int]], features: int) -> Stack:
         return Stack(widths, features, len(self.energy), max(self.settings.widths))

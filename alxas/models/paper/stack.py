@@ -56,8 +56,7 @@ class Stack(nn.Module):
         """As `torch.nn.Linear` would, for each member's true width."""
         for layer in self.layers:
             for parameter in (layer.weight, layer.bias):
-                uniform = 2 * torch.rand(parameter.shape, generator=generator) - 1
-                parameter.data.copy_(uniform / layer.fan_in.sqrt())
+                parameter.data.uniform_(-1, 1, generator=generator).div_(layer.fan_in.sqrt())
 
     def forward(self, x: Tensor) -> Tensor:
         """(members, sites, features) to (members, sites, points)."""

@@ -5,6 +5,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from alxas.models.gpu import Replay
 from alxas.models.model import choose_device
 from alxas.models.paper.stack import Stack
 from alxas.settings import Settings
@@ -35,49 +36,70 @@ def train_stack(
     device = choose_device(device_name)
     rng = np.random.default_rng(seed)
     members = len(stack.widths)
-    stack = stack.to(device)
-    x, y, x_valid, y_valid = (tensor.to(device) for tensor in data)
-    size = max(2, round(settings.proportion * len(x)))
-    subsamples = np.stack([rng.permutation(len(x))[:size] for _ in range(members)])
-    parameters = list(stack.parameters())
-    tensors = list(stack.state_dict().values())
-    optimiser = torch.optim.Adam(parameters, settings.learning_rate, fused=True)
-    best = [tensor.clone() for tensor in tensors]
+    training = _Training(stack.to(device), [tensor.to(device) for tensor in data], settings.learning_rate)
+    step, validate, keep = (Replay(device) for _ in range(3))
+    size = max(2, round(settings.proportion * len(data[0])))
+    subsamples = np.stack([rng.permutation(len(data[0]))[:size] for _ in range(members)])
     lowest = np.full(members, np.inf)
     waited = np.zeros(members, int)
-    rates = np.ones(members)
+    rates = np.full(members, settings.learning_rate, np.float32)
     for _ in range(settings.epochs):
-        stack.train()
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * rates.max()
         for columns in np.array_split(rng.permuted(subsamples, axis=1), -(-size // settings.batch_size), axis=1):
-            rows = torch.from_numpy(columns).to(device)
-            optimiser.zero_grad()
-            (stack(x[rows]) - y[rows]).abs().mean(dim=(1, 2)).sum().backward()
-            _step(optimiser, parameters, rates / rates.max())
-        stack.eval()
-        with torch.no_grad():
-            pieces = zip(x_valid.split(4096), y_valid.split(4096), strict=True)
-            errors = [(stack(some.expand(members, -1, -1)) - truth).abs().sum(dim=(1, 2)) for some, truth in pieces]
-            losses = torch.stack(errors).sum(dim=0).cpu().numpy()
+            step(training.step, torch.from_numpy(columns), torch.from_numpy(rates))
+        losses = validate(training.losses)[0].numpy()
         improved = (losses < lowest) & (waited < settings.patience)
         lowest = np.where(improved, losses, lowest)
         waited = np.where(improved, 0, waited + 1)
         rates[(waited > 0) & (waited % _DECAY_PATIENCE == 0)] *= _DECAY
         if improved.any():
-            keep = torch.from_numpy(improved).to(device)[:, None, None]
-            for kept, tensor in zip(best, tensors, strict=True):
-                torch.where(keep[: len(kept)], tensor, kept, out=kept)
+            keep(training.keep, torch.from_numpy(improved))
         if (waited >= settings.patience).all():
             break
-    for kept, tensor in zip(best, tensors, strict=True):
-        tensor.copy_(kept)
-    return stack.cpu().member_state(slice(None))
+    training.return_to_best()
+    return (stack if device_name else stack.cpu()).member_state(slice(None))  # a worker's go to another process
 
 
-def _step(optimiser: torch.optim.Adam, parameters: list[torch.nn.Parameter], shares: np.ndarray) -> None:
-    """Adam's step is proportional to its learning rate, so a member with a lower rate takes a share of the step."""
-    before = [parameter.detach().clone() for parameter in parameters] if shares.min() < 1 else []
-    optimiser.step()
-    back = torch.from_numpy(1 - shares).to(parameters[0])[:, None, None]
-    for parameter, old in zip(parameters, before, strict=False):
-        parameter.data.lerp_(old, back[: len(old)])
+class _Training:
+    """The parts of an epoch, each of which a GPU can replay."""
+
+    def __init__(self, stack: Stack, data: list[Tensor], rate: float) -> None:
+        self._stack = stack
+        self._x, self._y, x_valid, y_valid = data
+        self._valid = list(zip(x_valid.split(4096), y_valid.split(4096), strict=True))
+        self._parameters = list(stack.parameters())
+        self._tensors = list(stack.state_dict().values())
+        self._best = [tensor.clone() for tensor in self._tensors]
+        self._rate = x_valid.new_tensor(rate)
+        self._optimiser = torch.optim.Adam(self._parameters, self._rate, fused=True, capturable=x_valid.is_cuda)
+
+    def step(self, rows: Tensor, rates: Tensor) -> tuple[()]:
+        """rows: (members, sites). rates: (members,).
+
+        Adam's step is proportional to its learning rate, so a member with a lower rate takes a share of the step.
+        """
+        self._optimiser.zero_grad()
+        (self._stack.train()(self._x[rows]) - self._y[rows]).abs().mean(dim=(1, 2)).sum().backward()
+        before = [parameter.detach().clone() for parameter in self._parameters] if len(rates) > 1 else []
+        self._rate.copy_(rates.max())
+        self._optimiser.step()
+        back = (1 - rates / self._rate)[:, None, None]
+        for parameter, old in zip(self._parameters, before, strict=False):
+            parameter.data.lerp_(old, back[: len(old)])
+        return ()
+
+    @torch.no_grad()
+    def losses(self) -> tuple[Tensor]:
+        """(members,) on the validation set."""
+        stack = self._stack.eval()
+        errors = [(stack(x.expand(len(stack.widths), -1, -1)) - y).abs().sum(dim=(1, 2)) for x, y in self._valid]
+        return (torch.stack(errors).sum(dim=0),)
+
+    def keep(self, improved: Tensor) -> tuple[()]:
+        """Takes the members that have `improved` (members,) for the best so far."""
+        for kept, tensor in zip(self._best, self._tensors, strict=True):
+            torch.where(improved[: len(kept), None, None], tensor, kept, out=kept)
+        return ()
+
+    def return_to_best(self) -> None:
+        for kept, tensor in zip(self._best, self._tensors, strict=True):
+            tensor.copy_(kept)
