@@ -1,8 +1,6 @@
 """Many scans of one sample. They share FEFF's labels, the model and the instrument, and each starts from the last."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
 from itertools import islice
 from typing import Any
 
@@ -17,7 +15,6 @@ from alxas.fitting.parameters import Estimate, Prior
 from alxas.fitting.scan import Use
 from alxas.fitting.settings import Freedom
 from alxas.loop.run_folder import damaged
-from alxas.progress import Progress
 from alxas.refine.laboratory import Laboratory
 from alxas.refine.measurement import Measurement, Observation
 from alxas.refine.problem import Problem
@@ -34,7 +31,6 @@ _VERSION = 1
 _SHARED = ("log_s02", "s02_phase", "loss", "log_gaussian", "lorentzian", "damping")
 """What belongs to the beamline and the theory, and not to the state of the sample."""
 _SHELLS_KEPT = 3
-_SECONDS_BETWEEN_NOTES = 20.0
 
 
 class Notes(BaseModel):
@@ -84,7 +80,7 @@ class Series:
         """
         rows, progress = [], self.laboratory.progress
         with progress.bar("scans", total) as advance:
-            for number, spectrum in _counted(spectra, total, progress):
+            for number, spectrum in enumerate(spectra, 1):
                 name = getattr(spectrum, "name", "") or f"scan {number}"
                 row = self._row(spectrum, name)
                 if not row["fit_ok"]:
@@ -213,21 +209,6 @@ def phase_prefix(index: int) -> str:
 
 def _content(start: Start) -> bytes:
     return geometry_key(start).encode() if isinstance(start, Atoms) else b"".join(start.content)
-
-
-def _counted(
-    spectra: Iterable[Spectrum | AlxasError], total: int | None, progress: Progress
-) -> Iterator[tuple[int, Spectrum | AlxasError]]:
-    """With their numbers from 1. Now and then it notes the time left at the recent pace, since a log shows no bar."""
-    noted_number, noted_time = 0, time.monotonic()
-    for number, spectrum in enumerate(spectra, 1):
-        yield number, spectrum
-        seconds = time.monotonic() - noted_time
-        if seconds > _SECONDS_BETWEEN_NOTES:
-            if total and 1 < number < total:  # the first scan's time is mostly FEFF's
-                left = timedelta(seconds=round((total - number) * seconds / (number - noted_number)))
-                progress.note(f"{number} of {total} scans are done; about {left} is left.")
-            noted_number, noted_time = number, time.monotonic()
 
 
 def _has_lost_amplitude(problem: Problem) -> bool:

@@ -49,7 +49,8 @@ class StructurePool:
             raise AlxasError("There is neither a model for these structures nor a label of them. Raise loop.budget.")
         energy = model.energy if model.trained_on else grid_for(model.absorber, [label.energy for label in loop.labels])
         known = {label.site.key: label for label in context.known}
-        with context.progress.bar("final spectra") as advance:
+        to_count = read_sites(*self.sources, absorber=model.absorber, as_is=self.campaign.as_is, on_bad=lambda _: None)
+        with context.progress.bar("final spectra", to_count) as advance:
             for batch in in_batches(self(), 256):
                 labels = [known.get(site.key) or context.folder.store.find(site, theory) for site in batch]
                 computed = np.array([isinstance(label, Label) for label in labels])
@@ -64,7 +65,8 @@ class StructurePool:
                 prediction = replace(Prediction(energy, mu, sigma), correlation=model.calibration.correlation)
                 end = 0
                 for sites in by_structure(batch):
-                    part = slice(end, end := end + len(sites))
+                    part = slice(end, end + len(sites))
+                    end = part.stop
                     if np.isfinite(mu[part]).all():
                         yield sites, prediction[part], computed[part]
                     else:

@@ -23,7 +23,7 @@ def run(
     run_and_tell(source, overrides, {"device": device} if device else {}, out or Path("runs", Path(source).stem))
 
 
-def run_and_tell(source: str | None, overrides: list[str] | None, given: dict, out: Path) -> None:
+def run_and_tell(source: str | Path | None, overrides: list[str] | None, given: dict, out: Path) -> None:
     from alxas.campaign.run import run_campaign
     from alxas.campaign.schema import load_campaign
     from alxas.progress import Progress

@@ -22,8 +22,7 @@ def identify(
     as_is: options.AsIs = False,
     device: options.Device = None,
 ) -> None:
-    """Rank candidate structures against a measured scan, or say that none fits."""
-    section = {"structures": candidates, "spectrum": str(target), "column": column, "window": window}
-    given: dict[str, Any] = {"experiment": "identify", "absorber": absorber, "as_is": as_is or None, "device": device}
-    given |= {"feff": {"edge": edge and edge.upper()}, "identify": section | {"use": use, "temperature": temperature}}
-    run_and_tell(str(config) if config else None, overrides, options.without_none(given), out)
+    """Rank candidate structures against a measured scan."""
+    section: dict[str, Any] = {"structures": candidates, "spectrum": str(target), "column": column, "window": window}
+    section |= {"use": use, "temperature": temperature}
+    run_and_tell(config, overrides, options.fit_settings("identify", section, absorber, edge, as_is, device), out)

@@ -21,7 +21,7 @@ def label(
     """Compute spectra with FEFF and store them. What the store already has is not computed again."""
     from alxas.dataset.exchange import writable_store
     from alxas.oracle.feff import Feff, FeffSettings
-    from alxas.oracle.labeller import Labeller, all_failed
+    from alxas.oracle.labeller import USUAL_TIME, Labeller, all_failed
     from alxas.oracle.resources import Resources
     from alxas.oracle.workers import Workers
     from alxas.progress import Progress
@@ -39,7 +39,7 @@ def label(
         with (
             writable_store(dataset) as store,
             Labeller(oracle, store) as labeller,
-            progress.bar("FEFF") as labeller.on_finished,
+            progress.bar("FEFF", options.to_count(structures, absorber, as_is), USUAL_TIME) as labeller.on_finished,
         ):
             labeller.submit(chain([first], sites))
             labeller.wait()

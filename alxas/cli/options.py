@@ -1,7 +1,7 @@
 """Arguments and habits that several verbs share."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -12,6 +12,7 @@ from alxas.errors import AlxasError
 if TYPE_CHECKING:
     from alxas.progress import Progress
     from alxas.settings import Settings
+    from alxas.structures.sites import Site
 
 Section = TypeVar("Section", bound="Settings")
 Structures = Annotated[
@@ -19,7 +20,7 @@ Structures = Annotated[
 ]
 Dataset = Annotated[Path, typer.Argument(help="A store, or a labelled extended XYZ file.", show_default=False)]
 Store = Annotated[Path, typer.Option("--dataset", help="The SQLite store to add to; made if it is new.")]
-Absorber = Annotated[str, typer.Option(help="The absorbing element, such as C.")]
+Absorber = Annotated[str, typer.Option(help="The absorbing element, such as Fe.")]
 Absorbers = Annotated[str, typer.Option("--absorber", help="The absorbing element, or several as C,N,O.")]
 Recipe = Annotated[str, typer.Option(help="scattering, direct, ridge or paper.")]
 ModelSource = Annotated[str, typer.Option(help="scattering, direct, or a model's folder.")]
@@ -66,7 +67,7 @@ def group(description: str) -> typer.Typer:
 
 
 class Skips:
-    """Tells of each bad frame as it is met. A first one waits, in case it turns out to be all there is."""
+    """Tells of each bad frame. The first is held back, since it becomes the error if the input has nothing else."""
 
     def __init__(self, progress: "Progress") -> None:
         self.progress, self.count, self.first = progress, 0, ""
@@ -75,8 +76,11 @@ class Skips:
         self.count += 1
         if self.count == 1:
             self.first = message
-        elif self.count <= _MOST_TOLD:
-            self.progress.note(f"Skipped {self.first}\n" * (self.count == 2) + f"Skipped {message}")
+            return
+        if self.count == 2:
+            self.progress.note(f"Skipped {self.first}")
+        if self.count <= _MOST_TOLD:
+            self.progress.note(f"Skipped {message}")
 
     def close(self, anything_left: bool) -> None:
         if not anything_left:
@@ -85,9 +89,26 @@ class Skips:
             self.progress.note(f"Skipped {self.first}" if self.count == 1 else f"{self.count:,} were skipped in all.")
 
 
-def without_none(given: dict[str, Any]) -> dict[str, Any]:
+def to_count(sources: list[str], absorber: str, as_is: bool) -> Iterator["Site"]:
+    """A second reading of the sites, for a progress bar's total. A pipe can be read only once, and is left out."""
+    from alxas.structures.read import read_sites
+
+    files = [source for source in sources if source.startswith("smiles:") or not Path(source).is_fifo()]
+    with suppress(AlxasError):  # the first reading tells of it
+        yield from read_sites(*files, absorber=absorber, as_is=as_is, on_bad=lambda _: None)
+
+
+def fit_settings(
+    experiment: str, section: dict[str, Any], absorber: str, edge: str | None, as_is: bool, device: str | None
+) -> dict[str, Any]:
+    """The options of `refine` or `identify` that were given, as a campaign's settings."""
+    given = {"experiment": experiment, "absorber": absorber, "as_is": as_is or None, "device": device}
+    return _without_none(given | {"feff": {"edge": edge and edge.upper()}, experiment: section})
+
+
+def _without_none(given: dict[str, Any]) -> dict[str, Any]:
     """Without the options that were not given, at any depth."""
-    inner = {key: without_none(value) or None if isinstance(value, dict) else value for key, value in given.items()}
+    inner = {key: _without_none(value) or None if isinstance(value, dict) else value for key, value in given.items()}
     return {key: value for key, value in inner.items() if value is not None}
 
 

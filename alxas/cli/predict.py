@@ -56,7 +56,7 @@ def predict(
     gc.freeze()  # else Python searches all of torch for garbage every few thousand frames
     with (
         Progress.on_terminal() as progress,
-        progress.bar("structures") as advance,
+        progress.bar("structures", by_structure(options.to_count(structures, absorber, as_is))) as advance,
         prediction_file(out, per_site) as file,
     ):
         skips = options.Skips(progress)

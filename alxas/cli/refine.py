@@ -41,7 +41,10 @@ def refine(
     as_is: options.AsIs = False,
     device: options.Device = None,
 ) -> None:
-    """Find the structure that explains a measured scan, or each scan of a series. The same command again resumes."""
+    """Fit a structure or a mixture to a scan, or to a series.
+
+    The same command again resumes.
+    """
     section: dict[str, Any] = {"structure": starts[0] if len(starts) == 1 else starts}
     section |= {"use": use, "temperature": temperature}
     taken = {"column": column, "window": window}
@@ -54,9 +57,7 @@ def refine(
     else:
         experiment = "series"
         section |= {"spectra": targets} | taken
-    given: dict[str, Any] = {"experiment": experiment, "absorber": absorber, "as_is": as_is or None, "device": device}
-    given |= {"feff": {"edge": edge and edge.upper()}, experiment: section}
-    run_and_tell(str(config) if config else None, overrides, options.without_none(given), out)
+    run_and_tell(config, overrides, options.fit_settings(experiment, section, absorber, edge, as_is, device), out)
 
 
 def _is_series(targets: list[str], column: str | None) -> bool:

@@ -21,6 +21,7 @@ from alxas.structures.sites import Site, by_structure
 
 FAILURES_IN_A_ROW = 12
 """After so many the fault is taken to be the set-up's. One job in a hundred fails for reasons of its own."""
+USUAL_TIME = "a molecule takes seconds, a crystal minutes"
 _QUEUE_LENGTH = 200  # sites
 
 
@@ -118,7 +119,7 @@ class Labeller:
         """The result of each site, from the store or from the oracle."""
         sites = list(sites)
         earlier = self.on_finished
-        with progress.bar("FEFF", len(sites)) as advance:
+        with progress.bar("FEFF", len(sites), USUAL_TIME) as advance:
             self.on_finished = advance
             try:
                 self.submit(sites)

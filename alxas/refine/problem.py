@@ -19,6 +19,7 @@ from alxas.fitting.scan import Scan
 from alxas.fitting.verdict import MOST_MISSED_EXAFS, exafs_objection, prior_objections
 from alxas.fitting.vibrations import Vibrations
 from alxas.loop.run_folder import MODEL
+from alxas.oracle.labeller import USUAL_TIME
 from alxas.refine.bench import Bench
 from alxas.refine.measurement import Observation
 from alxas.structures.sites import sites_of
@@ -274,5 +275,5 @@ def compute_together(problems: Sequence[Problem]) -> None:
         for labeller, (bench, state) in zip(labellers, jobs, strict=True):
             labeller.submit(bench.sites(bench.first_state(state)))
         for labeller, (bench, _) in zip(labellers, jobs, strict=True):
-            with bench.equipment.progress.bar("FEFF", len(labeller.in_flight)) as labeller.on_finished:
+            with bench.equipment.progress.bar("FEFF", len(labeller.in_flight), USUAL_TIME) as labeller.on_finished:
                 labeller.wait()
