@@ -30,6 +30,9 @@ from alxas.refine.laboratory import Laboratory
 from alxas.report.content import Report
 from alxas.structures.sites import Site
 
+_STREAMS = {"training": 100, "parity": 101, "molecules": 102, "split": 103, "proportion": 104, "paths": 107}
+"""Each purpose has random numbers of its own, so that none depends on what ran before it."""
+
 
 @dataclass
 class Outcome:
@@ -69,8 +72,8 @@ class Context:
         own_labels = self.campaign.start not in ("shipped", "nothing")
         return fixed | (digests_of(self.known, "the starting labels'") if own_labels else {})
 
-    def rng(self, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.campaign.seed, 100 + purpose])
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self.campaign.seed, _STREAMS[purpose]])
 
     def _starting_labels(self) -> list[Label]:
         if (start := self.campaign.start) == "nothing":
@@ -109,7 +112,7 @@ class Context:
             model.dispatch = dispatch
         else:
             self.progress.note(f"Training the {self.recipe} model ({name}).")
-            model.fit(labels, self.rng(0), self.progress)
+            model.fit(labels, self.rng("training"), self.progress)
             save_model(model, path)
         return model
 

@@ -47,6 +47,8 @@ def held_out_distortions(sites: list[Site], settings: Distortion) -> list[Site]:
 
 
 class DistortionExperiment:
+    edge = None
+
     def __init__(self, campaign: Campaign, *_: object) -> None:
         assert campaign.distortion
         self.settings = campaign.distortion
@@ -123,6 +125,6 @@ class DistortionExperiment:
         )
         report.sections += [
             Section(title="Example spectra", figures=[waterfall]),
-            add_parity(outcome, stages["after"], context.rng(1), "figure 15"),
+            add_parity(outcome, stages["after"], context.rng("parity"), "figure 15"),
         ]
         return outcome

@@ -1,28 +1,27 @@
 """The figures of a refinement's report, each with its table."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from ase.data import chemical_symbols, covalent_radii
 from ase.data.colors import jmol_colors
 
+from alxas.campaign.chi_figures import in_k, in_r, transform_caption
 from alxas.campaign.context import Outcome
 from alxas.campaign.sections import ENERGY, MU
 from alxas.fitting.components import Computed
 from alxas.fitting.curves import DISTANCES, K_WEIGHT, ExafsCurves, NearEdgeCurves
+from alxas.physics.exafs import PATH_RADIUS
 from alxas.refine.result import EdgeResult, Refinement
 from alxas.report.content import Curve, Figure
 
 _MEASURED = Curve(column="measured", label="measured", style="points")
+_MEASURED_LINE = Curve(column="measured", label="measured", style="reference")
 _REFINED = Curve(column="refined", label="fit", colour=1)
-_START = Curve(column="start", label="starting structure", style="dashed", colour=0)
+_RESIDUAL = Curve(column="residual", label="measured − fit", colour=2)
+_START = Curve(column="start", label="start", style="dashed", colour=0)
 _MOST_SHELLS_DRAWN = 5
 _MOST_ATOMS_DRAWN = 30
 _LONGEST_ARROW = 0.6  # Å
-_POWER = str(K_WEIGHT).translate(str.maketrans("1234", "¹²³⁴"))
-_NEXT_POWER = str(K_WEIGHT + 1).translate(str.maketrans("1234", "¹²³⁴"))
-CHI_K = f"k{_POWER}χ(k)"
 
 
 def whole_scan(outcome: Outcome, edge: EdgeResult, name: str) -> Figure:
@@ -40,57 +39,51 @@ def near_edge(outcome: Outcome, curves: NearEdgeCurves, name: str) -> Figure:
         x="energy_eV",
         x_label=ENERGY,
         y_label="Δμ from the reference" if curves.is_difference else MU,
-        curves=[_MEASURED, _START, _REFINED, Curve(column="residual", label="measured − fit", colour=2)],
+        curves=[_MEASURED, _START, _REFINED, _RESIDUAL],
         caption="The near edge.",
     )
 
 
-def exafs(outcome: Outcome, curves: ExafsCurves, shell_names: list[str], name: str) -> list[Figure]:
-    """χ(k), its transform, and the transform of each of the strongest shells."""
+def exafs(outcome: Outcome, curves: ExafsCurves, name: str) -> tuple[Figure, Figure, Figure]:
+    """χ(k), and the magnitude and the real part of its transform."""
     chi = {"measured": curves.chi(curves.measured), "refined": curves.chi(curves.refined), "residual": curves.residual}
     weighted = {column: values * curves.k**K_WEIGHT for column, values in chi.items()}
     outcome.tables[f"{name}_k"] = pd.DataFrame({"k": curves.k} | weighted).head(curves.informative)
-    shells = np.vstack([np.empty((0, len(curves.k))), *curves.shells])
+    for ending, part in (("R", np.abs), ("R_real", np.real)):
+        parts = {column: part(curves.transform(values)) for column, values in chi.items()}
+        outcome.tables[f"{name}_{ending}"] = pd.DataFrame({"R_A": DISTANCES} | parts)
+    caption = transform_caption(curves.k[0], curves.k[curves.informative - 1])
+    if curves.shells:
+        caption += f" Paths over {PATH_RADIUS:g} Å are not summed."
+    shown = [_MEASURED_LINE, _REFINED, _RESIDUAL]
+    return (
+        in_k(f"{name}_k", shown, K_WEIGHT, "The EXAFS, as far as it stands above the noise."),
+        in_r(f"{name}_R", shown, K_WEIGHT, caption),
+        in_r(f"{name}_R_real", shown[:2], K_WEIGHT, "The real part, where a wrong distance shows.", "Re χ(R)"),
+    )
+
+
+def each_shell(outcome: Outcome, curves: ExafsCurves, shell_names: list[str], name: str) -> Figure:
+    """The transforms of the strongest shells' single scattering."""
+    shells = np.vstack(curves.shells)
     strongest = np.sort(np.argsort(-np.abs(curves.transform(shells)).max(axis=1))[:_MOST_SHELLS_DRAWN])
     parts = {f"shell_{row + 1}": shells[row] for row in strongest}
-    labels = [shell_names[row] for row in strongest]
-    if len(shells):
-        parts["rest"] = chi["refined"] - shells[strongest].sum(axis=0)
-        labels.append("all other paths")
-    magnitudes = {column: np.abs(curves.transform(values)) for column, values in (chi | parts).items()}
-    outcome.tables[f"{name}_R"] = pd.DataFrame({"R_A": DISTANCES} | magnitudes)
-
-    measured = _MEASURED.model_copy(update={"style": "reference"})
-    fit = [measured, _REFINED, Curve(column="residual", label="measured − fit", colour=2)]
-    in_r: dict[str, Any] = {
-        "table": f"{name}_R",
-        "x": "R_A",
-        "x_label": "R (Å)",
-        "y_label": f"|χ(R)| (Å⁻{_NEXT_POWER})",
-    }
-    k_range = f"k = {curves.k[0]:.1f} to {curves.k[curves.informative - 1]:.1f} Å⁻¹"
-    figures = [
-        Figure(
-            table=f"{name}_k",
-            x="k",
-            x_label="k (Å⁻¹)",
-            y_label=f"{CHI_K} (Å⁻{_POWER})",
-            curves=fit,
-            caption="The EXAFS, as far as it stands above the noise.",
-        ),
-        Figure(
-            curves=fit,
-            caption=f"Its Fourier transform over {k_range}, with no phase correction."
-            + " Paths over 6 Å are not summed." * bool(curves.shells),
-            **in_r,
-        ),
-    ]
+    parts["rest"] = curves.chi(curves.refined) - shells[strongest].sum(axis=0)
+    labels = [*(shell_names[row] for row in strongest), "other paths"]
+    chi = {"measured": curves.chi(curves.measured)} | parts
+    magnitudes = {column: np.abs(curves.transform(values)) for column, values in chi.items()}
+    outcome.tables[name] = pd.DataFrame({"R_A": DISTANCES} | magnitudes)
     each = [
         Curve(column=column, label=label, colour=row)
         for row, (column, label) in enumerate(zip(parts, labels, strict=True))
     ]
     caption = "Single scattering off each of the strongest shells. The parts interfere, so they do not add up."
-    return figures + [Figure(curves=[measured, *each], caption=caption, **in_r)] * bool(parts)
+    return in_r(name, [_MEASURED_LINE, *each], K_WEIGHT, caption)
+
+
+def as_panel(figure: Figure) -> Figure:
+    """With only the measurement and the fit."""
+    return figure.model_copy(update={"curves": [_MEASURED_LINE, _REFINED]})
 
 
 def structure(outcome: Outcome, result: Refinement, component: Computed, name: str) -> Figure:

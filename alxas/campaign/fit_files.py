@@ -4,14 +4,20 @@ from pathlib import Path
 
 import numpy as np
 
+from alxas.campaign.chi_figures import even_k
 from alxas.files import write_text
 from alxas.fitting.curves import DISTANCES
 from alxas.refine.result import EdgeResult, Refinement
-from alxas.spectra.exafs import K_STEP
 from alxas.spectra.write import format_xdi
 from alxas.structures.sites import name_of
 from alxas.structures.write_cif import write_cif
 from alxas.structures.xyz import format_frame
+
+PATTERNS = (
+    "refined.xyz", "refined.cif", "samples.extxyz", "refined_[2-8].xyz", "refined_[2-8].cif", "samples_[2-8].extxyz",
+    "curves/fit_[1-9].xmu", "curves/fit_[1-9].chi", "curves/fit_[1-9].rsp",
+)  # fmt: skip
+"""All that is written here."""
 
 
 def write_structures(folder: Path, result: Refinement) -> None:
@@ -39,7 +45,7 @@ def _columns(edge: EdgeResult) -> dict[str, dict[str, np.ndarray]]:
     energy, measured, refined = edge.whole()
     files = {"xmu": {"energy eV": energy, "mu": measured, "fit": refined}}
     if exafs := edge.exafs:
-        k = K_STEP * np.arange(exafs.k[-1] // K_STEP + 1)
+        k = even_k(exafs.k[-1])
         chi, fit = exafs.chi(exafs.measured), exafs.chi(exafs.refined)
         files["chi"] = {"k": k, "chi": np.interp(k, exafs.k, chi, left=0), "fit": np.interp(k, exafs.k, fit, left=0)}
         chi, fit = exafs.transform(chi), exafs.transform(fit)

@@ -9,13 +9,15 @@ import pandas as pd
 from ase import Atoms
 
 from alxas.analysis.identify import MOST_CANDIDATES, Identification, check_candidates, identify
+from alxas.campaign.chi_figures import in_r
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.fit_files import write_curves, write_structures
-from alxas.campaign.fit_report import fit_outcome
+from alxas.campaign.fit_report import distances_found, fit_outcome
+from alxas.campaign.refinement import how_taken
 from alxas.campaign.schema import Campaign
 from alxas.errors import AlxasError
 from alxas.files import digest
-from alxas.fitting.curves import DISTANCES
+from alxas.fitting.curves import DISTANCES, K_WEIGHT
 from alxas.progress import Progress
 from alxas.refine.measurement import Measurement, Observation
 from alxas.report.content import Curve, Figure, Section, Table
@@ -24,6 +26,7 @@ from alxas.structures.read import read_structures
 from alxas.structures.sites import sites_of
 
 _MOST_DRAWN = 6
+_MOST_NAMED = 3
 
 
 class IdentifyExperiment:
@@ -50,7 +53,7 @@ class IdentifyExperiment:
             "the scan's digest": digest(spectrum.content),
             "the sample's temperature": self.observation.temperature,
         }
-        progress.note(f"{settings.spectrum}: took {spectrum.taken}; the {campaign.absorber} {self.edge} edge.")
+        progress.note(how_taken(self.observation, settings.temperature))
         for message in self.unread:
             progress.note(f"Skipped {message}")
 
@@ -68,19 +71,22 @@ class IdentifyExperiment:
         outcome = fit_outcome(first.refinement, [self.structures[first.name]])
         report = outcome.report
         report.title = f"Candidates for {Path(settings.spectrum).name}"
-        report.answer = _answer(found)
+        report.answer = _answer(found, len(self.unread))
         report.warning = found.best is None
         report.headlines |= {"candidates": str(len(found.candidates)), "FEFF runs": str(found.feff_runs)}
         outcome.tables["candidates"] = found.table().round({"log_evidence": 1, "survey_log_evidence": 1, "r_factor": 4})
         text = [
             "Each candidate was refined, and is ranked by its evidence: the scan's probability under it, against which "
             "any freedom that it had to use counts. A difference of 3 in the logarithm means odds of 20 to 1. The "
-            f"survey fits the EXAFS alone, on quick potentials. The sections below are of {first.name}.",
+            f"survey fits the EXAFS alone, on quick potentials. The shells and all that follows are of {first.name}.",
             *(f"Not read: {message}" for message in self.unread),
         ]
-        shown = Table(table="candidates", caption="The best first.")
-        figures = _fits_drawn(outcome, found)
-        report.sections.insert(0, Section(title="The ranking", text=text, tables=[shown], figures=figures))
+        headings = {"log_evidence": "ln evidence", "survey_log_evidence": "in the survey"}
+        shown = Table(table="candidates", caption="The best first.", headings=headings, hidden=["rank"])
+        ranking = [Section(title="The ranking", text=text, tables=[shown])]
+        if figures := _fits_drawn(outcome, found):
+            ranking.append(Section(title="Each candidate's fit", figures=figures))
+        report.sections[:0] = ranking
         outcome.summary |= {
             "best": found.best,
             "as_good": found.as_good,
@@ -109,25 +115,35 @@ def _fits_drawn(outcome: Outcome, found: Identification) -> list[Figure]:
     for candidate in found.candidates[:_MOST_DRAWN]:
         if curves := candidate.refinement and candidate.refinement.edges[0].exafs:
             measured, refined = (abs(curves.transform(curves.chi(mu))) for mu in (curves.measured, curves.refined))
-            tables.append(pd.DataFrame({"name": candidate.name, "R": DISTANCES, "measured": measured, "fit": refined}))
+            tables.append(
+                pd.DataFrame({"name": candidate.name, "R_A": DISTANCES, "measured": measured, "fit": refined})
+            )
     if not tables:
         return []
     outcome.tables["candidates_R"] = pd.concat(tables)
     lines = [Curve(column="measured", label="measured", style="reference"), Curve(column="fit", label="fit", colour=1)]
-    figure = Figure(
-        kind="waterfall", table="candidates_R", by="name", x="R", x_label="R (Å)", y_label="|χ(R)|", curves=lines,
-        caption="Each candidate's best fit to the EXAFS.",
-    )  # fmt: skip
-    return [figure]
+    figure = in_r("candidates_R", lines, K_WEIGHT, "Each candidate's best fit to the EXAFS, offset.")
+    return [figure.model_copy(update={"kind": "waterfall", "by": "name"})]
 
 
-def _answer(found: Identification) -> str:
+def _answer(found: Identification, unread: int) -> str:
     first = found.candidates[0]
+    untried = [one.name for one in found.candidates if one.fault]
     if found.best is None:
-        return (
+        answer = (
             f"None of the candidates fits the scan. The nearest is {first.name}: {first.remark.rstrip('.')}. "
             "The sample may be another compound, or a mixture."
         )
-    if found.as_good:
-        return f"{found.best} fits best, but the scan cannot tell it from {' or '.join(found.as_good)}."
-    return f"{found.best} fits the scan" + (", and is clearly the likeliest." if len(found.candidates) > 1 else ".")
+    elif found.as_good:
+        answer = f"{found.best} fits best, but the scan cannot tell it from {' or '.join(found.as_good)}."
+    else:
+        assert first.refinement
+        rivals = len(found.candidates) - len(untried) - 1
+        lead = f", and is clearly the likeliest of the {rivals + 1} tried" if rivals else ""
+        answer = f"{found.best} fits the scan{lead}. {distances_found(first.refinement)}"
+    if untried:
+        more = f" and {len(untried) - _MOST_NAMED} more" if len(untried) > _MOST_NAMED else ""
+        answer += f" Not tried, and so not ruled out: {', '.join(untried[:_MOST_NAMED])}{more}."
+    if unread:
+        answer += f" Not read, and so not ruled out: {unread} more."
+    return f"{answer} The report gives the reasons." if untried or unread else answer

@@ -39,7 +39,7 @@ class LabelledData:
         if self.labels[0].theory != context.feff.theory:
             raise AlxasError("qm9_molecules: new labels would be by another recipe or engine than the dataset's.")
         molecules = [atoms for atoms in qm9_molecules() if self.absorber in atoms.symbols]
-        chosen = context.rng(2).permutation(len(molecules))[: self.settings.qm9_molecules]
+        chosen = context.rng("molecules").permutation(len(molecules))[: self.settings.qm9_molecules]
         new = context.label(site for row in chosen for site in sites_of(molecules[row], self.absorber))
         return list({label.site.key: label for label in (*self.labels, *new)}.values())
 

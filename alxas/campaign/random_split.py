@@ -30,6 +30,8 @@ _MOST_IN_PCA = 20_000
 
 
 class RandomExperiment:
+    edge = None
+
     def __init__(self, campaign: Campaign, *_: object) -> None:
         assert campaign.random
         self.settings = campaign.random
@@ -38,7 +40,7 @@ class RandomExperiment:
 
     def run(self, context: Context) -> Outcome:
         absorber = context.campaign.absorber
-        train, test = split(self.data.gathered(context), self.settings.test_share, context.rng(3))
+        train, test = split(self.data.gathered(context), self.settings.test_share, context.rng("split"))
         model = context.trained("all", train)
         if not (test := [label for label in test if model.refusal(label.site) is None]):
             raise AlxasError(
@@ -74,7 +76,7 @@ class RandomExperiment:
             Section(title="Beside the paper", text=[self.data.how_it_differs(train)], tables=[table]),
             errors,
             Section(title="Example spectra", figures=[deciles]),
-            add_parity(outcome, comparison, context.rng(1), "figures 6 and 13"),
+            add_parity(outcome, comparison, context.rng("parity"), "figures 6 and 13"),
             self._proportions(outcome, context, train, test),
             components,
         ]
@@ -115,7 +117,7 @@ class RandomExperiment:
             some, changes = (
                 (train, {"proportion": share})
                 if context.recipe == "paper"
-                else (split(train, share, context.rng(4))[1], {})
+                else (split(train, share, context.rng("proportion"))[1], {})
             )
             if enough_to_fit(some, self.data.absorber):
                 model = context.trained(f"p{share:g}", some, None, **changes)

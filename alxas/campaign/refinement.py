@@ -16,7 +16,7 @@ from alxas.errors import AlxasError
 from alxas.files import digest
 from alxas.fitting.restraints import EnergyPrior
 from alxas.progress import Progress
-from alxas.refine.measurement import Measurement
+from alxas.refine.measurement import Measurement, Observation
 from alxas.refine.refinement import Refiner, Start
 from alxas.refine.settings import Starts, Target
 from alxas.spectra.measured import read_spectra, read_spectrum, split_group
@@ -50,10 +50,7 @@ class RefineExperiment:
             "the sample's temperature": [one.temperature for one in self.refiner.observations],
         }
         for one in self.refiner.observations:
-            progress.note(
-                f"{one.measurement.source}: took {one.measurement.spectrum.taken}; "
-                f"the {one.absorber} {one.scan.edge} edge, at {one.temperature:g} K."
-            )
+            progress.note(how_taken(one, settings.temperature))
 
     def run(self, context: Context) -> Outcome:
         with context.laboratory() as laboratory:
@@ -77,6 +74,16 @@ class RefineExperiment:
             files = [target.spectrum, *target.repeats]
             spectrum = merge_spectra(scan for file in files for scan in read_spectra(file, target.column))
         return Measurement(spectrum, absorber, target.window, source=target.spectrum, **extra)
+
+
+def how_taken(observation: Observation, given_temperature: float | None) -> str:
+    """The choices made in reading a scan, for the user to check."""
+    measurement = observation.measurement
+    temperature = f"at {observation.temperature:g} K"
+    if given_temperature is None and measurement.spectrum.temperature is None:
+        temperature += " (assumed; else give --temperature)"
+    edge = f"the {observation.absorber} {observation.scan.edge} edge"
+    return f"{Path(measurement.source).name}: took {measurement.spectrum.taken}; {edge}, {temperature}."
 
 
 def read_starts(sources: Starts, as_is: bool) -> list[Start]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import orjson
 import yaml
 
+from alxas.campaign import fit_files
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.distortion import DistortionExperiment
 from alxas.campaign.generalization import GeneralizationExperiment
@@ -27,7 +28,7 @@ from alxas.models.registry import RECIPES
 from alxas.oracle.feff import Feff
 from alxas.oracle.workers import Workers
 from alxas.progress import SILENT, Progress
-from alxas.report.page import write_report
+from alxas.report.page import remove_report, write_report
 from alxas.structures.sites import Site
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Experiment(Protocol):
         """A typical site, which chooses FEFF's template."""
 
     @property
+    def edge(self) -> str | None:
+        """The edge that its scan shows, if it has read one."""
+
+    @property
     def fixed(self) -> Mapping[str, Any]:
         """Digests of the inputs that must not change when the run resumes."""
 
@@ -49,9 +54,8 @@ class Experiment(Protocol):
 
 
 _RESULTS = (
-    SUMMARY, "report.html", "report.json", "tables/*.csv", "figures/[0-9][0-9]-*.pdf", "spectra.csv", "sites.extxyz",
-    "average.csv", "average.chi", "refined*.xyz", "refined*.cif", "samples*.extxyz", "curves/fit_*",
-    "curves/measured.*",
+    SUMMARY, "spectra.csv", "sites.extxyz", "average.csv", "average.chi", "curves/measured.xmu", "curves/measured.chi",
+    *fit_files.PATTERNS,
 )  # fmt: skip
 _EXPERIMENTS: dict[str, Callable[[Campaign, Progress], Experiment]] = {
     "distortion": DistortionExperiment, "random": RandomExperiment, "generalization": GeneralizationExperiment,
@@ -68,18 +72,15 @@ def run_campaign(
     choose_device(campaign.device)
     experiment = _EXPERIMENTS[campaign.experiment](campaign, progress)
     workers = Workers(parsl or campaign.resources)
-    edge = getattr(experiment, "edge", campaign.feff.edge)  # an experiment with a scan tells it from the scan
+    edge = experiment.edge or campaign.feff.edge
     feff = Feff(workers, campaign.feff.model_copy(update={"edge": edge}), experiment.like)
     context = Context(_with_its_first_recipe(campaign, Path(out)), feff, progress)
-    with RunFolder(out, campaign.fixed() | context.fixed() | dict(experiment.fixed)) as context.folder, workers:
-        path = context.folder.path
+    with RunFolder(out, campaign.fixed() | context.fixed() | dict(experiment.fixed)) as folder, workers:
+        context.folder, path = folder, folder.path
         history = read_history(path)
         if isinstance(experiment, ScreeningExperiment | TrajectoryExperiment):
             fix_pool(experiment.pool.sources, campaign, path, history)
-        # An earlier result must not pass for this one's, should this run stop short.
-        for pattern in _RESULTS:
-            for old in path.glob(pattern):
-                old.unlink()
+        _remove_results(path)
         write_text(path / "settings.yaml", _as_yaml(campaign))
         outcome = experiment.run(context)
         write_report(path, outcome.report, outcome.tables)
@@ -89,6 +90,14 @@ def run_campaign(
             path / SUMMARY, orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode()
         )
     return summary
+
+
+def _remove_results(folder: Path) -> None:
+    """An earlier result must not pass for this one's, should this run stop short."""
+    remove_report(folder)
+    for pattern in _RESULTS:
+        for old in folder.glob(pattern):
+            old.unlink()
 
 
 def _with_its_first_recipe(campaign: Campaign, folder: Path) -> Campaign:

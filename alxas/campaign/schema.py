@@ -37,6 +37,8 @@ _JUDGED_BY_CONTENT = {
     "generalization.dataset",
 }
 _ONLY_REPORTED = {"trajectory.chi", "trajectory.spectrum", "trajectory.column"}
+_NAMED_BY_THEIR_FILES = {"structures", "structure", "spectrum", "spectra", "repeats"}
+"""A link among these keeps its own name and ending."""
 _PATH_KEYS = {
     "structures",
     "structure",
@@ -210,10 +212,10 @@ def anchored(content: Any, folder: Path, key: str = "") -> Any:
         if path.is_file() or (
             path.is_dir() and key in ("structures", "spectra", "spectrum", "repeats", "scratch", "shared_folder")
         ):
-            return str(path.resolve())
+            return str(path.absolute() if key in _NAMED_BY_THEIR_FILES else path.resolve())
         file, _, group = content.partition(":")
         if key in ("structure", "spectrum", "spectra", "repeats") and group and (folder / file).is_file():
-            return f"{(folder / file).resolve()}:{group}"
+            return f"{(folder / file).absolute()}:{group}"
         if key == "command" and not set(content) & set("'\"\\"):
             return shlex.join(anchored(word, folder, "template") for word in content.split())
     return content

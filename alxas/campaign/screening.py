@@ -6,7 +6,7 @@ import pandas as pd
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.pool import StructurePool
 from alxas.campaign.schema import Campaign
-from alxas.campaign.sections import ENERGY, add_costs
+from alxas.campaign.sections import ENERGY, MU, add_costs
 from alxas.errors import AlxasError
 from alxas.loop.history import STOP_REASONS
 from alxas.loop.proposers import Pool
@@ -18,6 +18,8 @@ _EXAMPLES = 8
 
 
 class ScreeningExperiment:
+    edge = None
+
     def __init__(self, campaign: Campaign, progress: Progress) -> None:
         assert campaign.screening
         self.pool = StructurePool(campaign.screening.structures, campaign, progress)
@@ -33,7 +35,7 @@ class ScreeningExperiment:
             prediction_file(context.folder.path / "sites.extxyz", per_site=True) as singles,
         ):
             for sites, prediction, computed in self.pool.answers(context, loop):
-                source = "computed" if computed.all() else "partly computed" if computed.any() else "predicted"
+                source = _source(computed)
                 averages.write(sites, prediction, source=[source])
                 singles.write(sites, prediction, source=np.where(computed, "computed", "predicted").tolist())
                 worst = float(prediction.uncertainty.max())
@@ -60,6 +62,7 @@ class ScreeningExperiment:
             ),
             warning=bool(over),
             headlines={"structures": f"{len(table):,}", "over the tolerance": f"{over:,}"},
+            files={"spectra.csv": "each structure's μ(E) with its σ", "sites.extxyz": "each site's"},
         )
         summary = {"structures": len(table), "predicted": predicted, "over_tolerance": over}
         outcome = Outcome(report, {"structures": table, "examples": pd.concat(examples)}, summary)
@@ -68,7 +71,7 @@ class ScreeningExperiment:
             table="examples",
             x="energy_eV",
             x_label=ENERGY,
-            y_label="μ, offset",
+            y_label=f"{MU}, offset",
             by="example",
             curves=[Curve(column="mu", label="μ", band="sigma")],
             caption="The first structures' site-averaged spectra, with 2σ.",
@@ -78,3 +81,10 @@ class ScreeningExperiment:
         self.pool.add_skipped(outcome)
         add_costs(outcome, context, loop.history, int(table["sites"].sum()))
         return outcome
+
+
+def _source(is_computed: np.ndarray) -> str:
+    """Of a structure's spectrum, from that of each of its sites."""
+    if is_computed.all():
+        return "computed"
+    return "partly computed" if is_computed.any() else "predicted"

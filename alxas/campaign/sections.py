@@ -20,7 +20,7 @@ _MOST_POINTS = 20_000
 
 
 def described(atoms: Atoms) -> str:
-    name, formula = name_of(atoms), atoms.get_chemical_formula()
+    name, formula = name_of(atoms), atoms.get_chemical_formula("metal", empirical=atoms.pbc.any())
     if name == str(atoms.symbols):
         return name
     return formula if name.lower() in formula.lower() else f"{name} ({formula})"
@@ -48,7 +48,7 @@ def add_waterfall(outcome: Outcome, name: str, comparison: Comparison, titles: S
         caption=caption,
         x="energy_eV",
         x_label=ENERGY,
-        y_label="μ, offset",
+        y_label=f"{MU}, offset",
         curves=curves,
         by="example",
     )
@@ -110,7 +110,7 @@ def add_costs(
     failures = context.folder.store.failures()
     outcome.summary |= {"feff_runs": runs, "failures": len(failures)}
     outcome.report.headlines["FEFF runs"] = f"{runs:,}"
-    section = Section(title="FEFF runs", text=[f"This run made {runs:,} FEFF calculations."])
+    section = Section(title="FEFF runs", text=[f"FEFF calculations made in this folder: {runs:,}."])
     if without_model is not None:
         outcome.summary["feff_runs_saved"] = saved = max(without_model - runs, 0)
         section.text[0] += (
@@ -118,12 +118,12 @@ def add_costs(
         )
     if history and history.stop:
         outcome.summary |= {"rounds": len(history.rounds), "stop": history.stop, "sigma_scale": history.sigma_scale}
+        outcome.summary["workers_busy"] = history.workers_busy
+        _add_audits(outcome, section, history)
+    if history and history.stop and history.rounds:
         section.text.append(
             f"The loop stopped after round {len(history.rounds)}, because {STOP_REASONS[history.stop]}."
         )
-        outcome.summary["workers_busy"] = history.workers_busy
-        _add_audits(outcome, section, history)
-    if history and history.rounds:
         outcome.tables["rounds"] = pd.DataFrame([one.model_dump() for one in history.rounds])
         section.tables.append(
             Table(
@@ -141,10 +141,12 @@ def add_costs(
         section.tables.append(
             Table(table="failures", caption="Calculations that failed; tables/failed_sites.csv names the sites.")
         )
-    else:
-        section.text[0] += " None failed." * bool(runs)
+    elif runs:
+        section.text[0] += " None failed."
     theory = theory or context.feff.theory
     section.text.append(f"Model: {context.recipe}. Engine: {theory.engine}. Cards: {theory.recipe}.")
+    if not context.campaign.is_a_fit:
+        section.text.append("The model reproduces FEFF, not experiment, and its σ is against FEFF.")
     outcome.report.sections.append(section)
 
 

@@ -58,13 +58,12 @@ class TrajectoryExperiment:
         self.like = self.pool.like
         self.fixed: dict[str, str] = {}  # the pool checks itself, since it may grow
         self.scan = read_scan(campaign, self.like, progress)
-        self.edge = self.scan.edge if self.scan else campaign.feff.edge
+        self.edge = self.scan.edge if self.scan else None
 
     def run(self, context: Context) -> Outcome:
         loop = context.loop(context.starting_model(), Pool(self.pool, self.settings.candidates))
         average, sites = RunningAverage(), 0
         fine_structure = ChiAverage(context, loop, self.like)
-        context.progress.note("Predicting every frame.")
         for group, prediction, _ in self.pool.answers(context, loop):
             average.add(*prediction.average())
             fine_structure.add(group)
@@ -74,58 +73,58 @@ class TrajectoryExperiment:
         correlation = max(loop.history.correlation, prediction.correlation or 0.0)
         table = pd.DataFrame({"energy_eV": prediction.energy} | average.columns(correlation))
         write_text(context.folder.path / "average.csv", table.to_csv(index=False, float_format="%.7g"))
-        sigma = table["sigma"].mean()
-        sampling = table["sampling_sigma"].mean()
-        names = [printable(Path(source).name) for source in self.pool.sources]
-        files = ", ".join(names[:3]) + (" and more" if len(names) > 3 else "")
-        caveat = (
-            "" if loop.history.audits else " No audit has checked that σ on these frames: raise loop.budget for one."
-        )
-        report = Report(
-            title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of "
-            f"{self.like.atoms.get_chemical_formula()}",
-            answer=(
-                f"average.csv holds the average over the {average.frames:,} frames of {files}. Its mean σ against "
-                f"running FEFF on them all is {sigma:.4f}, where μ itself averages {table['mu'].mean():.2f}. The "
-                f"trajectory's finite length adds a sampling error of {sampling:.4f}.{caveat}"
-            ),
-            headlines={"frames": f"{average.frames:,}", "σ of the average": f"{sigma:.4f}"},
-        )
-        summary = {
-            "frames": average.frames,
-            "mean_sigma": sigma,
-            "mean_sampling_sigma": sampling,
-            "frame_correlation": correlation,
-        }
-        outcome = Outcome(report, {"average": table}, summary)
-        sources = {"sampling_sigma": "sampling error", "sigma": "model's σ"}
-        figures = [
-            Figure(
-                table="average",
-                x="energy_eV",
-                x_label=ENERGY,
-                y_label=MU,
-                caption="The thermal average. The band is twice the standard deviation of single frames; the average's "
-                "own errors are in the next figure.",
-                curves=[Curve(column="mu", label="average", band="frame_spread")],
-            ),
-            Figure(
-                table="average",
-                x="energy_eV",
-                x_label=ENERGY,
-                y_label="standard deviation of μ",
-                curves=[Curve(column=column, label=label) for column, label in sources.items()],
-                caption="The two errors of the average. The sampling error is from block averages.",
-            ),
-        ]
-        text = (
-            f"The model's errors on different frames are taken to correlate by {correlation:.2f}, so they do not all "
-            "average away."
-        )
-        report.sections.append(Section(title="The average", text=[text], figures=figures))
+        outcome = self._outcome(context, table, average.frames, correlation, bool(loop.history.audits))
         chi = fine_structure.add_to(outcome)
         if self.scan:
             add_scan(outcome, context.folder.path, self.scan, table, chi)
         self.pool.add_skipped(outcome)
         add_costs(outcome, context, loop.history, sites)
         return outcome
+
+    def _outcome(
+        self, context: Context, table: pd.DataFrame, frames: int, correlation: float, is_audited: bool
+    ) -> Outcome:
+        sigma, sampling = table["sigma"].mean(), table["sampling_sigma"].mean()
+        names = [printable(Path(source).name) for source in self.pool.sources]
+        files = ", ".join(names[:3]) + (" and more" if len(names) > 3 else "")
+        answer = (
+            f"average.csv has μ(E) over the {frames:,} frames of {files}. In edge steps, its mean σ is {sigma:.4f} "
+            f"against FEFF on every frame, and {sampling:.4f} from the trajectory's finite length."
+        )
+        if not is_audited:
+            answer += " No audit has checked that σ on these frames: raise loop.budget for one."
+        report = Report(
+            title=f"The average {context.campaign.absorber} {context.feff.template.edge}-edge spectrum of "
+            f"{self.like.atoms.get_chemical_formula()}",
+            answer=answer,
+            headlines={"frames": f"{frames:,}", "σ of the average": f"{sigma:.4f}"},
+            files={"average.csv": "μ(E) with its errors"},
+            sections=[_average_section(correlation)],
+        )
+        summary = {"mean_sigma": sigma, "mean_sampling_sigma": sampling, "frame_correlation": correlation}
+        return Outcome(report, {"average": table}, {"frames": frames} | summary)
+
+
+def _average_section(correlation: float) -> Section:
+    average = Figure(
+        table="average",
+        x="energy_eV",
+        x_label=ENERGY,
+        y_label=MU,
+        curves=[Curve(column="mu", label="average", band="frame_spread")],
+        caption="The thermal average. The band is twice the standard deviation of single frames; the average's own "
+        "errors are in the next figure.",
+    )
+    errors = Figure(
+        table="average",
+        x="energy_eV",
+        x_label=ENERGY,
+        y_label="standard deviation of μ",
+        curves=[Curve(column="sampling_sigma", label="sampling error"), Curve(column="sigma", label="model's σ")],
+        caption="The two errors of the average. The sampling error is from block averages.",
+    )
+    text = (
+        f"The model's errors on different frames are taken to correlate by {correlation:.2f}, so they do not all "
+        "average away."
+    )
+    return Section(title="The average", text=[text], figures=[average, errors])

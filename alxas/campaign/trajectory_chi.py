@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from alxas.campaign.chi_figures import in_k, in_r, transform_caption
 from alxas.campaign.context import Context, Outcome
 from alxas.dataset.labels import Label
 from alxas.files import write_text
@@ -19,7 +20,6 @@ from alxas.structures.sites import Site
 
 _K_WEIGHT = 2
 _MOST_LABELS = 32
-_SAMPLING = 7  # the purpose of its random numbers
 
 
 class ChiAverage:
@@ -36,7 +36,7 @@ class ChiAverage:
         if self.wanted and (model is None or model.refusal(like)):
             model = _model_for(like, context.label([like]))
         if model:
-            self.sample = SiteSample(model, context.rng(_SAMPLING))
+            self.sample = SiteSample(model, context.rng("paths"))
 
     def add(self, frame: Sequence[Site]) -> None:
         if self.sample:
@@ -57,17 +57,20 @@ class ChiAverage:
 
         error = mean.share(mean.sampling_sigma)
         outcome.summary |= {"chi_sites": mean.sites, "chi_sampling_error": error}
-        accuracy = f"a sampling error of {error:.1%}" if mean.sites > 1 else "from one site alone"
-        outcome.report.answer += f" average.chi holds its χ(k), with S0² = 1 and {accuracy}."
+        accuracy = f"with a sampling error of {error:.1%}" if mean.sites > 1 else "from one site alone"
+        outcome.report.answer += f" average.chi has χ(k), {accuracy}."
+        outcome.report.files["average.chi"] = "χ(k) with S0² = 1, for Athena and Larch"
         text = (
             f"The mean over {mean.sites:,} of the {sample.seen:,} sites, drawn at random. The sampling error is that "
             f"of k²χ from k = {K_RANGE[0]:g} to {K_RANGE[1]:g} Å⁻¹, by block averages. The only disorder is that of "
-            "the frames: classical dynamics lacks the zero-point motion, and so damps stiff bonds too little."
+            "the frames: classical dynamics lacks the zero-point motion, and so damps stiff bonds too little. S0² is "
+            "1, and k counts from FEFF's Fermi level."
         )
+        paragraphs = [text, *model.notes()[1:]]  # the first note is a header for the file
         shown = {name: values[mean.in_range] for name, values in columns.items()}
         curves = [Curve(column="chi", label="average", band="sampling_sigma")]
         figures = chi_figures(outcome, "chi", shown, curves, "The average EXAFS, with twice its sampling error.")
-        outcome.report.sections.append(Section(title="The average EXAFS", text=[text, *model.notes()], figures=figures))
+        outcome.report.sections.append(Section(title="The average EXAFS", text=paragraphs, figures=figures))
         return mean
 
     def _why_none(self) -> str:
@@ -88,16 +91,10 @@ def chi_figures(
     transform = fourier_matrix(k, DISTANCES, _K_WEIGHT)
     magnitudes = {curve.column: np.abs(transform @ columns[curve.column]) for curve in curves}
     outcome.tables[f"{name}_R"] = pd.DataFrame({"R_A": DISTANCES} | magnitudes)
+    without_bands = [curve.model_copy(update={"band": None}) for curve in curves]
     return [
-        Figure(table=f"{name}_k", x="k", x_label="k (Å⁻¹)", y_label="k²χ(k) (Å⁻²)", curves=curves, caption=caption),
-        Figure(
-            table=f"{name}_R",
-            x="R_A",
-            x_label="R (Å)",
-            y_label="|χ(R)| (Å⁻³)",
-            curves=[curve.model_copy(update={"band": None}) for curve in curves],
-            caption=f"Its Fourier transform over k = {k[0]:.1f} to {k[-1]:.1f} Å⁻¹, with no phase correction.",
-        ),
+        in_k(f"{name}_k", curves, _K_WEIGHT, caption),
+        in_r(f"{name}_R", without_bands, _K_WEIGHT, transform_caption(k[0], k[-1])),
     ]
 
 

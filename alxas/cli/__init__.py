@@ -13,13 +13,16 @@ from alxas.cli import campaign, data, distil, doctor, evaluate, identify, label,
 from alxas.cli.options import group
 from alxas.errors import AlxasError
 
-app = group("Active learning and structure refinement for X-ray absorption spectra. Units are eV and Å.")
+app = group(
+    "Structure refinement and active learning for X-ray absorption spectra. Units are eV and Å.\n\n"
+    "\b\nTo begin: alxas refine crystal.cif --target scan.xdi --absorber Fe -o runs/first"
+)
 app.add_typer(campaign.app, name="campaign")
 app.add_typer(data.app, name="data")
 for command in (
-    predict.predict,
     refine.refine,
     identify.identify,
+    predict.predict,
     label.label,
     train.train,
     evaluate.evaluate,
@@ -52,5 +55,5 @@ def main() -> None:
         sys.exit(f"alxas: {error}")
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cure = " Make room, then run the command again; what was saved is intact." * full
+        cure = " Make room, then run the command again; what was saved is intact." if full else ""
         sys.exit(f"alxas: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.{cure}")

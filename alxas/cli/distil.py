@@ -22,7 +22,7 @@ def distil(
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
-    """Train a fast direct model on a slower model's spectra of your structures."""
+    """Teach a fast model a slower one's spectra of your structures."""
     import numpy as np
 
     from alxas.dataset.exchange import read_labels

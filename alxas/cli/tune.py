@@ -25,7 +25,7 @@ def tune(
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
-    """Search a recipe's settings, and keep the best model on the Pareto front."""
+    """Search a recipe's settings, and keep the best model."""
     import numpy as np
 
     from alxas.dataset.exchange import read_labels
