@@ -1,4 +1,4 @@
-# Reverse Monte Carlo against a spectrum. In this example the target is FEFF's spectrum of
+# The geometry that explains a spectrum. In this example the target is FEFF's spectrum of
 # N-methylformamide, shifted, broadened and given noise; the start has every atom 0.05 Å off.
 # `alxas refine START --target SPECTRUM --absorber O -o DIR` runs the same, and takes this file as --config.
 experiment: refine

@@ -7,6 +7,6 @@ series:
   structure:                      # one structure, or a mixture's components; relative to this file
     - inputs/candidates/GeCl4.xyz
     - inputs/candidates/GeBr4.xyz
-  spectra: inputs/exchange        # a folder, an Athena project, or a list of files in order
+  spectra: inputs/exchange        # a folder, a list of files in order, or an Athena project such as inputs/exchange.prj
   # merge: 3                      # align and merge so many scans in a row
   # column: ln(I0/It)             # by default each header decides

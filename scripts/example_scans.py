@@ -3,6 +3,8 @@
 The scans are FEFF's own near edge and EXAFS of GeCl4 and GeBr4, on a background and with noise.
 """
 
+import gzip
+import json
 import sys
 from pathlib import Path
 
@@ -43,6 +45,17 @@ def write_scan(name: str, energy: np.ndarray, mu: np.ndarray, rng: np.random.Gen
     np.savetxt(INPUTS / name, np.c_[energy, recorded], fmt=["%.2f", "%.5f"], header="energy mu")
 
 
+def write_project() -> None:
+    """The exchange as an Athena project, in which its two ends are the standards."""
+    names = ["GeCl4", "10 min", "20 min", "30 min", "40 min", "GeBr4"]
+    groups = {
+        f"scan{number}": {"args": {"label": name, "datatype": "xmu"}, "x": scan.energy.tolist(), "y": scan.mu.tolist()}
+        for number, (name, scan) in enumerate(zip(names, alxas.read_spectra(INPUTS / "exchange"), strict=True), 1)
+    }
+    header = {"_____header1": "# Athena project file -- Demeter version 0.9.26", "_____order": list(groups)}
+    (INPUTS / "exchange.prj").write_bytes(gzip.compress(json.dumps(header | groups).encode(), mtime=0))
+
+
 def write_candidates() -> None:
     """The bonds are a few hundredths of an Å off, as a start's would be."""
     corners = np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])
@@ -61,3 +74,4 @@ if __name__ == "__main__":
     write_scan("unknown.dat", chloride.energy, chloride.mu, rng)
     for number, share in enumerate(BROMIDE_SHARES, 1):
         write_scan(f"exchange/scan{number}.dat", chloride.energy, (1 - share) * chloride.mu + share * bromide.mu, rng)
+    write_project()

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import tomllib
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import ase.io
@@ -83,22 +83,39 @@ def library_claims(_, names):
     assert names["summary"]["feff_runs"] == 0
 
 
-def refinement_claims(*_):
-    start = next(alxas.read_structures("inputs/start.xyz"))
-    refined = next(alxas.read_structures("runs/example/refined.xyz"))
+def refinement_claims(_, names):
+    start, refined = names["start"], names["result"].structure
     assert refined.numbers.tolist() == start.numbers.tolist()
     assert 0 < np.abs(refined.get_all_distances() - start.get_all_distances()).max() < 0.5
 
 
-def analysis_claims(outputs, names):
+def tutorial_claims(outputs, _):
+    for run in ("first", "what"):
+        assert pd.read_csv(f"runs/{run}/tables/shells.csv")["distance"][0] == pytest.approx(2.11, abs=0.01)
+    assert "295 K (assumed" in outputs
+    assert min(Path("runs/first", name).stat().st_size for name in ("figures/fit.pdf", "figures/fit.png")) > 10_000
+    for link in re.findall(r'href="(.*?)"', Path("runs/first/report.html").read_text()):
+        assert Path("runs/first", link).is_file()
+
+    assert "From 10 min to 40 min" in outputs
+    plotted = pd.read_csv("runs/along/tables/series_fitted.csv")
+    np.testing.assert_allclose(plotted["fraction_2"], plotted["position"] / 50, atol=0.02)
+    assert len(plotted) == 4
+
     summary = json.loads(Path("runs/what/summary.json").read_text())
     ranking = pd.read_csv("runs/what/tables/candidates.csv")
     assert (summary["best"], summary["as_good"]) == ("GeCl4.xyz", [])
     assert (len(ranking), ranking["name"][0]) == (4, "GeCl4.xyz")
     assert ranking.set_index("name")["log_evidence"][["GeBr4.xyz", "GeF4.xyz"]].isna().all()  # a survey sufficed
-    assert pd.read_csv("runs/what/tables/shells.csv")["distance"][0] == pytest.approx(2.11, abs=0.01)
+
+
+def terms_claims(_, names):
+    assert np.corrcoef(names["chi"] * names["k"] ** 2, names["fit"] * names["k"] ** 2)[0, 1] > 0.95
+    assert names["edge"]["exafs_e0_eV"] == pytest.approx(11105, abs=3)
+
+
+def analysis_claims(_, names):
     assert names["found"].best is None
-    assert "6 of 6 scans are fitted" in outputs
     assert names["mixture"].fractions == pytest.approx([0.6, 0.4], abs=0.02)
     np.testing.assert_allclose(names["table"]["fraction_2"], np.linspace(0, 1, 6), atol=0.02)
 
@@ -110,13 +127,25 @@ CLAIMS = {
     "library.md": library_claims,
     "models.md": models_claims,
     "refinement.md": refinement_claims,
+    "terms.md": terms_claims,
+    "tutorial.md": tutorial_claims,
 }
+SEQUELS = {"tutorial.md": ["terms.md", "analysis.md"]}
+"""Pages whose examples go on in another's folder."""
+FIRST_PAGES = [
+    page.name
+    for page in PAGES
+    if re.search("```(sh|python|yaml)", page.read_text()) and page.name not in chain(*SEQUELS.values())
+]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if re.search("```(sh|python|yaml)", page.read_text())], ids=lambda page: page.name
-)
-def test_the_examples_of_a_page_run_in_order_and_give_what_it_says(cli, page):
+@pytest.mark.parametrize("first", FIRST_PAGES)
+def test_the_examples_of_a_page_run_in_order_and_give_what_it_says(cli, first):
+    for name in (first, *SEQUELS.get(first, ())):
+        run_examples(cli, ROOT / "docs" / name)
+
+
+def run_examples(cli, page):
     names, outputs = {}, ""
     for language, block in re.findall(r"```(sh|python|yaml)\n(.*?)```", page.read_text(), re.DOTALL):
         if "smiles:" in block:
