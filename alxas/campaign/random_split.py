@@ -18,8 +18,9 @@ from alxas.models.protocol import enough_to_fit
 from alxas.report.content import Curve, Figure, Report, Section, Table
 from alxas.training.metrics import Comparison, scores
 
+_ENSEMBLE = "log₁₀ error of the ensemble (eq. 10a)"
 PAPER = {
-    "log₁₀ error of the ensemble (eq. 10a)": {"C": -1.45, "N": -1.40, "O": -1.55},
+    _ENSEMBLE: {"C": -1.45, "N": -1.40, "O": -1.55},
     "log₁₀ error of single members (eq. 10b)": {"C": -1.36, "N": -1.32, "O": -1.46},
     "variance in the features' first component": {"C": 0.61, "N": 0.74, "O": 0.77},
     "variance in the features' second component": {"C": 0.16, "N": 0.09, "O": 0.11},
@@ -48,18 +49,14 @@ class RandomExperiment:
             )
         comparison = Comparison.of(model, test)
         summary: dict[str, Any] = scores(comparison)
-        report = Report(
-            title=f"A random split at the {absorber} K edge",
-            answer=(
-                f"Trained on {len(self.data.own(train)):,} sites, the {context.recipe} model has a mean log₁₀ error of "
-                f"{summary['log_error']:.2f} on {len(test):,} sites of other molecules."
-                + (f" The paper has {paper:.2f}." if (paper := next(iter(PAPER.values())).get(absorber)) else "")
-            ),
-            headlines={
-                "mean absolute error": f"{summary['mae']:.4f}",
-                "points within 2σ": f"{summary['coverage']:.1%}",
-            },
+        answer = (
+            f"Trained on {len(self.data.own(train)):,} sites, the {context.recipe} model has a mean log₁₀ error of "
+            f"{summary['log_error']:.2f} on {len(test):,} sites of other molecules."
         )
+        if paper := PAPER[_ENSEMBLE].get(absorber):
+            answer += f" The paper has {paper:.2f}, trained on nine tenths of QM9."
+        headlines = {"mean absolute error": f"{summary['mae']:.4f}", "points within 2σ": f"{summary['coverage']:.1%}"}
+        report = Report(title=f"A random split at the {absorber} K edge", answer=answer, headlines=headlines)
         outcome = Outcome(report, {}, summary)
         errors = self._errors(outcome, model, comparison, test)
         components, variances = self._components(outcome, self.data.own(train)[:_MOST_IN_PCA], model.energy)

@@ -157,7 +157,7 @@ def _add_audits(outcome: Outcome, section: Section, history: History) -> None:
     outcome.summary["audit"] = {"sites": len(audits), "mae": error, "mean_sigma": sigma, "coverage": coverage}
     outcome.report.headlines["error on trusted sites"] = f"{error:.4f}"
     section.text.append(
-        f"{len(audits)} sites that the model was trusted on were drawn at random and checked with FEFF. Their mean "
+        f"Of the sites that the model was trusted on, FEFF checked {len(audits)}, drawn at random. Their mean "
         f"absolute error was {error:.4f} at a mean σ of {sigma:.4f}, and 2σ covered {coverage:.0%} of their points. "
         f"From these checks σ is multiplied by {history.sigma_scale:.2f}."
     )

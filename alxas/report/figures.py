@@ -131,8 +131,9 @@ def _waterfall(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:
     step = 0.75 * groups[figure.curves[0].column].max().median()
     for number, (name, rows) in enumerate(groups):
         _curves(axes, figure, rows, -number * step)
-        end = rows[figure.x].iloc[-1], rows[figure.curves[0].column].iloc[-1] - number * step
-        axes.annotate(_shortened(name), end, (0, 5), textcoords="offset points", ha="right", fontsize=8)
+        under_the_name = rows[figure.curves[0].column].tail(len(rows) * 2 // 5)
+        end = rows[figure.x].iloc[-1], under_the_name.max() - number * step
+        axes.annotate(_shortened(name), end, (0, 3), textcoords="offset points", ha="right", fontsize=8)
     # The curves set the limits: one very wide band must not squeeze them.
     top = max(line.get_ydata().max() for line in axes.lines)
     axes.set(yticks=[], ylim=(-(len(groups) - 0.7) * step, top + 0.3 * step))
@@ -174,7 +175,7 @@ def _density(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:
 
 def _violins(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:
     groups = table.groupby(pd.cut(table[figure.x], SIGMA_BINS), observed=True)[figure.curves[0].column]
-    filled = {f"{span.left:g} to {span.right:g}": values for span, values in groups if values.nunique() > 5}
+    filled = {f"{span.left:g} to\n{span.right:g}": values for span, values in groups if values.nunique() > 5}
     axes.violinplot(list(filled.values()), showmedians=True, showextrema=False)
     axes.set_xticks(range(1, len(filled) + 1), [name.replace("inf", "∞").replace("-", "−") for name in filled])
 
