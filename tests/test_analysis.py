@@ -1,4 +1,4 @@
-"""Mixtures and series. docs/analysis.md's examples, which test_docs.py runs, cover identification."""
+"""Mixtures and series. The tutorial's examples, which test_docs.py runs, cover identification."""
 
 import json
 import shutil
@@ -122,7 +122,7 @@ def test_repeats_are_merged(cli):
     command = "refine", CHLORIDE, BROMIDE, "--absorber", "Ge"
     cli(*command, "--target", "repeats", "--set", "series.merge=2", "-o", "pairs")
     np.testing.assert_allclose(pd.read_csv("pairs/tables/series.csv")["fraction_2"], [0.2, 0.8], atol=0.02)
-    output = cli(*command, "--target", "repeats/0.dat", "--target", "repeats/1.dat", "--merge", "-o", "one")
+    output = cli(*command, "--target", "repeats/0.dat", "repeats/1.dat", "--merge", "-o", "one")
     assert "the mean of 2 scans" in output
     assert summary_of("one")["fractions"] == pytest.approx([0.8, 0.2], abs=0.02)
 
@@ -179,6 +179,8 @@ def test_small_particles_are_told_from_a_thick_pellet(tmp_path, workers):
 def test_mistakes_are_named(cli):
     identify = "identify", "--target", INPUTS / "unknown.dat", "--absorber", "Ge", "-o", "run"
     assert "none has a Ge atom" in cli(*identify, INPUTS / "start.xyz", fails=True)
+    assert "Candidates are structures" in cli(*identify, CHLORIDE, BROMIDE, fails=True)
+    assert "scan1.dat is a scan" in cli("refine", CHLORIDE, *identify[1:], fails=True)
     Path("many.xyz").write_text((INPUTS / "candidates" / "GeF4.xyz").read_text() * 101)
     assert "from 1 to 100 candidates" in cli(*identify, "many.xyz", fails=True)
     refine = "refine", CHLORIDE, BROMIDE, "--absorber", "Ge", "-o", "run", "--target", CHLORIDE, "--target"

@@ -13,7 +13,7 @@ from alxas.campaign.chi_figures import in_r
 from alxas.campaign.context import Context, Outcome
 from alxas.campaign.fit_files import write_curves, write_structures
 from alxas.campaign.fit_report import distances_found, fit_outcome
-from alxas.campaign.refinement import how_taken
+from alxas.campaign.refinement import how_taken, is_a_scan
 from alxas.campaign.schema import Campaign
 from alxas.errors import AlxasError
 from alxas.files import digest
@@ -42,6 +42,8 @@ class IdentifyExperiment:
             self.measurement, campaign.feff.stated_edge, (), settings.use, settings.temperature
         )
         self.edge = self.observation.scan.edge
+        if all(map(is_a_scan, settings.structures)):
+            raise AlxasError("Candidates are structures. To fit measured standards, give them to `alxas refine`.")
         self.unread: list[str] = []
         structures = read_structures(*settings.structures, as_is=campaign.as_is, on_bad=self.unread.append)
         self.structures = _named(islice(structures, MOST_CANDIDATES + 1))

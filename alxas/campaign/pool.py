@@ -1,6 +1,6 @@
 """A user's own structures, as the screening and trajectory experiments read and answer them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -29,12 +29,17 @@ class StructurePool:
         self.progress = progress
         self.skipped: dict[str, None] = {}
         self.unanswered = 0
-        if (first := next(self(), None)) is None:
-            raise AlxasError(next(iter(self.skipped)))
+        faults: list[str] = []  # told only once there is a structure to go on with
+        first = next(self._sites(faults.append), None)
+        if first is None:
+            raise AlxasError(faults[0])
         self.like = first
 
     def __call__(self) -> Iterator[Site]:
-        return read_sites(*self.sources, absorber=self.campaign.absorber, as_is=self.campaign.as_is, on_bad=self.skip)
+        return self._sites(self.skip)
+
+    def _sites(self, on_bad: Callable[[str], None]) -> Iterator[Site]:
+        return read_sites(*self.sources, absorber=self.campaign.absorber, as_is=self.campaign.as_is, on_bad=on_bad)
 
     def skip(self, message: str) -> None:
         if message not in self.skipped and len(self.skipped) < 10:
@@ -49,8 +54,7 @@ class StructurePool:
             raise AlxasError("There is neither a model for these structures nor a label of them. Raise loop.budget.")
         energy = model.energy if model.trained_on else grid_for(model.absorber, [label.energy for label in loop.labels])
         known = {label.site.key: label for label in context.known}
-        to_count = read_sites(*self.sources, absorber=model.absorber, as_is=self.campaign.as_is, on_bad=lambda _: None)
-        with context.progress.bar("final spectra", to_count) as advance:
+        with context.progress.bar("final spectra", self._sites(lambda _: None)) as advance:
             for batch in in_batches(self(), 256):
                 labels = [known.get(site.key) or context.folder.store.find(site, theory) for site in batch]
                 computed = np.array([isinstance(label, Label) for label in labels])

@@ -13,18 +13,19 @@ from alxas.campaign.fit_report import fit_outcome
 from alxas.campaign.schema import Campaign
 from alxas.campaign.sections import add_costs
 from alxas.errors import AlxasError
-from alxas.files import digest
+from alxas.files import digest, suffix_of
 from alxas.fitting.restraints import EnergyPrior
 from alxas.progress import Progress
 from alxas.refine.measurement import Measurement, Observation
 from alxas.refine.refinement import Refiner, Start
 from alxas.refine.settings import Starts, Target
-from alxas.spectra.measured import read_spectra, read_spectrum, split_group
+from alxas.spectra.measured import Spectrum, read_spectra, read_spectrum, split_group
 from alxas.spectra.merge import merge_spectra
 from alxas.structures.read import read_structures
 from alxas.structures.sites import element, geometry_key
 
 _USUAL_TEMPERATURE = 300.0  # K, of the Boltzmann factor
+_STRUCTURE_SUFFIXES = ".cif", ".xyz", ".extxyz", ".pdb"
 
 
 class RefineExperiment:
@@ -89,7 +90,28 @@ def how_taken(observation: Observation, given_temperature: float | None) -> str:
 def read_starts(sources: Starts, as_is: bool) -> list[Start]:
     """One source is a structure. Of several, each is a structure, a measured standard, or `PROJECT:GROUP`."""
     sources = [sources] if isinstance(sources, str) else sources
-    return [_component(source, as_is) if len(sources) > 1 else _structure(source, as_is) for source in sources]
+    if len(sources) > 1:
+        return [_component(source, as_is) for source in sources]
+    try:
+        return [_structure(sources[0], as_is)]
+    except AlxasError:
+        if not is_a_scan(sources[0]):
+            raise
+    raise AlxasError(
+        f"{sources[0]} is a scan. Start from a structure, or from two or more standards, and put the scan to fit "
+        "after --target."
+    )
+
+
+def is_a_scan(source: str) -> bool:
+    """To tell a user who gave one in place of a structure."""
+    file, _ = split_group(source)
+    if not file.is_file() or suffix_of(file) in _STRUCTURE_SUFFIXES:
+        return False
+    try:
+        return isinstance(next(read_spectra(source), None), Spectrum)
+    except AlxasError:
+        return False
 
 
 def digest_of_starts(starts: Sequence[Start]) -> dict[str, Any]:
@@ -110,7 +132,10 @@ def _content(measurement: Measurement) -> list[bytes]:
 def _structure(source: str, as_is: bool) -> Atoms:
     first, *more = islice(read_structures(source, as_is=as_is), 2)
     if more:
-        raise AlxasError(f"{source} holds several structures. Give a file with just the one to start from.")
+        raise AlxasError(
+            f"{source} holds several structures. Give a file with just the one to start from, or rank them with "
+            "`alxas identify`."
+        )
     return first
 
 
@@ -121,7 +146,7 @@ def _component(source: str, as_is: bool) -> Start:
     try:
         return _structure(source, as_is)
     except AlxasError as as_structure:
-        if not Path(source).is_file() or Path(source).suffix.lower() in (".cif", ".xyz", ".extxyz", ".pdb"):
+        if not Path(source).is_file() or suffix_of(Path(source)) in _STRUCTURE_SUFFIXES:
             raise
         try:
             return read_spectrum(source)

@@ -50,7 +50,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: a file's name may be in any encoding
     try:
-        app(tune.with_lists_joined(sys.argv[1:]), prog_name="alxas")
+        app(refine.with_targets_repeated(tune.with_lists_joined(sys.argv[1:])), prog_name="alxas")
     except AlxasError as error:
         sys.exit(f"alxas: {error}")
     except OSError as error:

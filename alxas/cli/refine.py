@@ -60,6 +60,19 @@ def refine(
     run_and_tell(config, overrides, options.fit_settings(experiment, section, absorber, edge, as_is, device), out)
 
 
+def with_targets_repeated(arguments: list[str]) -> list[str]:
+    """Lets `refine START --target *.xdi` take every file as a scan. The parser would take all but the first for
+    further starts, and fit a mixture."""
+    if arguments[:1] != ["refine"] or "".join(arguments[1:2]).startswith("-"):
+        return arguments
+    repeated: list[str] = []
+    for word in arguments:
+        if repeated[-2:-1] == ["--target"] and not word.startswith("-"):
+            repeated.append("--target")
+        repeated.append(word)
+    return repeated
+
+
 def _is_series(targets: list[str], column: str | None) -> bool:
     from itertools import islice
 

@@ -61,7 +61,7 @@ def read_sites(*sources: Source, absorber: str, as_is: bool = False, on_bad: OnB
         if not (sites := sites_of(atoms, absorber)):
             named = atoms.info.get("absorber_index")
             what = f"{atoms.get_chemical_formula()} has no" if named is None else f"its absorber_index {named} is not a"
-            on_bad(f"{atoms.info['origin']}: {what} {absorber} atom. Check --absorber.")
+            on_bad(f"{atoms.info['origin']}: {what} {absorber} atom. Check the absorber.")
         yield from sites
 
 
