@@ -19,7 +19,9 @@ from alxas.loop.engine import Loop
 from alxas.loop.proposers import Proposer
 from alxas.loop.run_folder import RunFolder
 from alxas.models.model import Model
+from alxas.models.pretrained.model import Pretrained, reproduces
 from alxas.models.registry import recipe_named
+from alxas.models.scattering.model import Scattering
 from alxas.models.scattering.scope import obstacle
 from alxas.models.storage import SHIPPED_ABSORBERS, SHIPPED_RECIPES, load_model, save_model
 from alxas.oracle.feff import Feff
@@ -116,7 +118,15 @@ class Context:
             save_model(model, path)
         return model
 
-    def starting_model(self, absorber: str | None = None) -> Model[Any]:
+    def starting_model(self) -> Model[Any]:
+        """For a loop: the one that the starting labels give, or else the pretrained one where that applies."""
+        model = self._model_of_known_labels(self.campaign.absorber)
+        is_wanted = self.campaign.start == "shipped" and not self.campaign.feff.command
+        if isinstance(model, Scattering) and not model.is_trained and is_wanted and reproduces(self.feff.template):
+            return Pretrained(model.absorber, model.settings, self.campaign.device, theory=self.feff.theory)
+        return model
+
+    def _model_of_known_labels(self, absorber: str) -> Model[Any]:
         """The shipped model where it applies; else one trained on the starting labels; else an untrained one."""
         model = self.new_model(absorber)
         if not model.can_fit(self.known):
@@ -137,7 +147,7 @@ class Context:
             own = self if oracle.theory == self.feff.theory else Context(self.campaign, oracle, self.progress)
             if own is not self:
                 own.folder = folder
-            models = [own.starting_model(absorber) for absorber in absorbers]
+            models = [own._model_of_known_labels(absorber) for absorber in absorbers]
             return models, own.known if any(model.is_trained for model in models) else []
 
         campaign = self.campaign

@@ -23,7 +23,7 @@ Store = Annotated[Path, typer.Option("--dataset", help="The SQLite store to add 
 Absorber = Annotated[str, typer.Option(help="The absorbing element, such as Fe.")]
 Absorbers = Annotated[str, typer.Option("--absorber", help="The absorbing element, or several as C,N,O.")]
 Recipe = Annotated[str, typer.Option(help="scattering, direct, ridge or paper.")]
-ModelSource = Annotated[str, typer.Option(help="scattering, direct, or a model's folder.")]
+ModelSource = Annotated[str, typer.Option(help="scattering, pretrained, direct, or a model's folder.")]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", help="The folder to write.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default the GPU, where there is one.")]
 Overrides = Annotated[

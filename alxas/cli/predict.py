@@ -15,6 +15,9 @@ def predict(
     structures: options.Structures,
     absorber: options.Absorber,
     model: options.ModelSource = "scattering",
+    edge: Annotated[
+        str | None, typer.Option(help="K, L1, L2 or L3. By default K up to xenon, and L3 from caesium on.")
+    ] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="A .csv or .extxyz file.")] = Path("predictions.csv"),
     per_site: Annotated[
         bool, typer.Option("--per-site", help="Each site's spectrum, not each structure's average.")
@@ -44,7 +47,8 @@ def predict(
         from alxas.report.plot import claim_plot, plot_spectra
 
         claim_plot(plot)
-    surrogate = load_model(model, absorber, device)
+    like = next(options.to_count(structures, absorber, as_is), None)
+    surrogate = load_model(model, absorber, device, edge=edge, like=like)
     chi_file = None
     if chi:
         from alxas.models.chi_file import ChiFile

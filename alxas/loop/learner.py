@@ -8,6 +8,7 @@ import numpy as np
 
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
+from alxas.models.pretrained.model import Pretrained
 from alxas.models.protocol import KnowsItsNeeds, Resumable, Surrogate, enough_to_fit
 from alxas.progress import Progress
 
@@ -27,7 +28,8 @@ class Learner:
         """How many of the loop's labels the surrogate has learned. None if it has yet to learn even the known ones."""
         self.seconds = 0.0
         """How long the last training took."""
-        if isinstance(surrogate, Resumable) and surrogate.is_trained and not known:
+        can_forget = isinstance(surrogate, Resumable) and surrogate.is_trained and not isinstance(surrogate, Pretrained)
+        if can_forget and not known:
             raise AlxasError("Retraining would lose what the model knows. Pass its labels as `known`.")
 
     def resume(self, learned: int) -> None:

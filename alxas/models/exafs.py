@@ -12,19 +12,20 @@ from alxas.dataset.curves import Curves
 from alxas.dataset.labels import Theory
 from alxas.errors import AlxasError
 from alxas.models.model import Model
+from alxas.models.pretrained.model import Pretrained
 from alxas.models.scattering.layout import radii_of
 from alxas.models.scattering.model import Scattering
 from alxas.physics import exafs
 from alxas.physics.edge import BOHR
-from alxas.physics.exafs import PATH_RADIUS, ExafsInputs
+from alxas.physics.exafs import PATH_RADIUS, WAVE_NUMBERS, ExafsInputs
 from alxas.spectra.exafs import K_STEP
+from alxas.spectra.grids import edge_energies
 from alxas.structures.checks import fault_in
-from alxas.structures.clusters import Cluster, cluster_around, equivalent_groups
+from alxas.structures.clusters import Cluster, cluster_around, distinct_sites
 from alxas.structures.composition import composition_of
 from alxas.structures.sites import Site, by_structure
 
-_WAVE_NUMBERS = np.concatenate([np.arange(0.5, 5, 0.25), np.arange(5, 20.1, 0.5)])  # 1/Å
-_MOST_COMPARED = 200  # sites of a structure, in search of those that symmetry makes equal
+_NEAR_AN_EDGE = 60.0  # eV
 
 
 class ChiModel:
@@ -42,13 +43,17 @@ class ChiModel:
 
     @classmethod
     def of(cls, model: Model[Any]) -> "ChiModel":
+        """From the phase shifts of the model's labels, where it holds any, and else from each site's own."""
+        if isinstance(model, Pretrained):
+            return _ComputedChi(model)
         curves = model.exafs_curves if isinstance(model, Scattering) else None
-        if curves is None:
-            raise AlxasError(
-                "This model holds no phase shifts for EXAFS, and so gives no χ(k). Label one of your structures with "
-                "`alxas label`, run `alxas train --recipe scattering` on that label, and use that model."
-            )
-        return cls([curves], model.domain.theory)
+        if curves is not None:
+            return cls([curves], model.domain.theory)
+        edges = {name: abs(energy - model.energy[0]) for name, energy in edge_energies(model.absorber).items()}
+        edge = min(edges, key=edges.__getitem__)
+        if edges[edge] > _NEAR_AN_EDGE:
+            raise AlxasError("This model's energies lie at no edge, and so it gives no χ(k). Use --model pretrained.")
+        return _ComputedChi(Pretrained(model.absorber, edge=edge))
 
     def refusal(self, site: Site) -> str | None:
         near = set(cluster_around(site, PATH_RADIUS).numbers[1:].tolist())
@@ -81,12 +86,11 @@ class ChiModel:
 
     def of_sites(self, sites: Sequence[Site]) -> np.ndarray:
         """(sites, K), for sites that `refusal` has passed."""
-        curves: dict[Site, np.ndarray] = {}
-        for own in by_structure(sites):
-            for start in range(0, len(own), _MOST_COMPARED):
-                for equals in equivalent_groups(own[start : start + _MOST_COMPARED], PATH_RADIUS):
-                    curves |= dict.fromkeys(equals, self.of_cluster(cluster_around(equals[0], PATH_RADIUS)))
-        return np.array([curves[site] for site in sites])
+        distinct, which = distinct_sites(sites, PATH_RADIUS)
+        return np.array([self._of_site(site) for site in distinct])[which]
+
+    def _of_site(self, site: Site) -> np.ndarray:
+        return self.of_cluster(cluster_around(site, PATH_RADIUS))
 
     def notes(self) -> list[str]:
         """What a reader of the curves must know. In ASCII, for the programs that open them."""
@@ -98,6 +102,24 @@ class ChiModel:
             elements = ", ".join(sorted(self.left_out))
             notes.append(f"Atoms of {elements} are left out: they lie beyond the radii of FEFF's template.")
         return notes
+
+
+class _ComputedChi(ChiModel):
+    """Each site has phase shifts of its own."""
+
+    def __init__(self, model: Pretrained) -> None:
+        self.model = model
+        self.absorber = model.absorber
+        self.edge = model.edge
+        self.k = K_STEP * np.arange(round(WAVE_NUMBERS[-1] / K_STEP) + 1)
+        self.left_out = set()
+
+    def refusal(self, site: Site) -> str | None:
+        return None
+
+    def _of_site(self, site: Site) -> np.ndarray:
+        self.inputs = [self.model.exafs_inputs(site)]
+        return super()._of_site(site)
 
 
 def chi_refusal(model: Model[Any], chi_model: ChiModel, sites: Sequence[Site]) -> str | None:
@@ -119,7 +141,7 @@ def predict_chi(model: Model[Any], sites: Sequence[Site]) -> tuple[np.ndarray, n
 def exafs_inputs(curves: Curves) -> ExafsInputs:
     """FEFF's mesh is too coarse above 10/Å for the paths' amplitudes, though not for the phases that make them."""
     nodes = np.sqrt(2 * curves.mesh.real.clip(0)) / BOHR
-    k = _WAVE_NUMBERS[nodes[-1] + 0.01 > _WAVE_NUMBERS]
+    k = WAVE_NUMBERS[nodes[-1] + 0.01 > WAVE_NUMBERS]
 
     def finer(values: np.ndarray) -> np.ndarray:
         return np.asarray(CubicSpline(nodes, values, axis=-1)(k))

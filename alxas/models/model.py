@@ -122,7 +122,7 @@ class Model(ABC, Generic[RecipeSettings]):
     def refusal(self, site: Site) -> str | None:
         if (domain := self.trained_on) is None:
             return "the model has not been trained yet."
-        cure = "Label such structures (`alxas label`, or a screening campaign) and train on them."
+        cure = "Try --model pretrained, or label such structures (`alxas label`) and train on them."
         if site.absorber != self.absorber:
             return f"atom {site.index} is {site.absorber}, and the model is for {self.absorber}."
         if (periodic := self._is_extended(site)) not in domain.periodic:

@@ -7,11 +7,13 @@ from alxas.errors import AlxasError
 from alxas.files import SHIPPED
 from alxas.models.checkpoint import DESCRIPTION, read_checkpoint
 from alxas.models.model import Model
+from alxas.models.pretrained.model import Pretrained
 from alxas.models.protocol import Resumable
 from alxas.models.registry import recipe_named
-from alxas.structures.sites import element
+from alxas.structures.sites import Site, element
 
 SHIPPED_RECIPES = ("scattering", "direct")
+_SHIPPED_NAMES = (*SHIPPED_RECIPES, "pretrained")
 SHIPPED_ABSORBERS = ("C", "N", "O")
 
 
@@ -19,22 +21,39 @@ def save_model(model: Resumable, folder: str | Path) -> None:
     model.save(Path(folder))
 
 
-def load_model(source: str | Path = "scattering", absorber: str | None = None, device: str | None = None) -> Model[Any]:
-    """A shipped model (`scattering` or `direct`), or the one in a folder or in its subfolder for the absorber."""
+def load_model(
+    source: str | Path = "scattering",
+    absorber: str | None = None,
+    device: str | None = None,
+    *,
+    edge: str | None = None,
+    like: Site | None = None,
+) -> Model[Any]:
+    """A shipped model by its name, or the one in a folder or in its subfolder for the absorber.
+
+    `pretrained` is for any element, at its usual edge or at `edge`. So is `scattering`, but C, N and O have
+    models of their own for organic molecules, which are taken unless they refuse the site `like`.
+    """
     absorber = absorber and element(absorber)
+    if source in _SHIPPED_NAMES:
+        if Path(source, DESCRIPTION).exists():
+            raise AlxasError(f"`{source}` names both a shipped model and a folder here. For yours, write ./{source}.")
+        if absorber is None:
+            raise AlxasError(f"Say which absorber the `{source}` model is to be for.")
+        has_own = absorber in SHIPPED_ABSORBERS and (edge or "K").upper() == "K"
+        if source == "direct" or (source == "scattering" and has_own):
+            if not has_own:
+                raise AlxasError("The direct model is shipped for the C, N and O K edges only. Leave out --model.")
+            model = read_checkpoint(SHIPPED / str(source) / absorber, recipe_named, absorber, device)
+            if source == "direct" or like is None or model.refusal(like) is None:
+                return model
+        return Pretrained(absorber, device=device, edge=edge)
+    if edge:
+        raise AlxasError("A model that you trained has the edge of its labels. Leave out --edge.")
     return read_checkpoint(_located(source, absorber), recipe_named, absorber, device)
 
 
 def _located(source: str | Path, absorber: str | None) -> Path:
-    if source in SHIPPED_RECIPES:
-        if Path(source, DESCRIPTION).exists():
-            raise AlxasError(f"`{source}` names both a shipped model and a folder here. For yours, write ./{source}.")
-        if absorber not in SHIPPED_ABSORBERS:
-            raise AlxasError(
-                f"Models are shipped for C, N and O, not for {absorber}. "
-                "Make labels with `alxas label`, fit a model with `alxas train`, and pass its folder as --model."
-            )
-        return SHIPPED / str(source) / str(absorber)
     for folder in (
         Path(source, absorber or ""),
         Path(source),
@@ -43,4 +62,6 @@ def _located(source: str | Path, absorber: str | None) -> Path:
     ):
         if (folder / DESCRIPTION).is_file():
             return folder
-    raise AlxasError(f"{source} holds no model. Give `scattering`, `direct`, or a folder made by `alxas train`.")
+    raise AlxasError(
+        f"{source} holds no model. Give `scattering`, `pretrained`, `direct`, or a folder made by `alxas train`."
+    )

@@ -11,7 +11,7 @@ from alxas.physics.wells import Wells
 
 FINAL_STATES = {"K": {1: 1}, "L1": {1: 1}, "L2": {2: 2, 0: 1}, "L3": {2: 2, 0: 1}}
 """For each edge, the l that the dipole rule allows, and their weights: the greater of the initial and final l."""
-_NORMALISED_AT = 50 / HARTREE  # above the Fermi level, FEFF's atomic absorption is 1
+NORMALISED_AT = 50 / HARTREE  # above the Fermi level, FEFF's atomic absorption is 1
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def embedding_of(wells: Wells, edge: str, degrees: int, bare: Tensor, kinetic: T
 
     final_l = torch.tensor(list(FINAL_STATES[edge]), device=radii.device)
     weights = radii.new_tensor(list(FINAL_STATES[edge].values()))[:, None]
-    normalised_at = torch.complex(bare[:, :1].real + _NORMALISED_AT, bare[:, -1:].imag)
+    normalised_at = torch.complex(bare[:, :1].real + NORMALISED_AT, bare[:, -1:].imag)
     excited = waves_in(samples[:, 0], radii[:, 0], torch.cat([bare, normalised_at], dim=1), final_l)
     source = excited.radii * core_orbital(edge, int(wells.potentials.numbers[0, 0]), excited.radii)
     atomic, amplitudes = excited.absorption(source / source.detach().abs().amax(dim=0))

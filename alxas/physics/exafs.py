@@ -11,6 +11,8 @@ from alxas.physics.edge import BOHR
 from alxas.physics.path_amplitudes import PLANE_WAVE, SECOND_ORDER, Terms, exact_terms, highest_final_l, path_amplitudes
 from alxas.physics.paths import MOST_LEGS, distinct_paths, find_paths, legs_of
 
+WAVE_NUMBERS = np.concatenate([np.arange(0.5, 5, 0.25), np.arange(5, 20.1, 0.5)])
+"""In 1/Å: close enough for the paths' amplitudes."""
 PATH_RADIUS = 6.0
 """Å, the longest half length. Twice that is about the photoelectron's mean free path at its longest."""
 MOST_PATHS = 1000

@@ -18,6 +18,7 @@ from alxas.physics.choices import Choices
 from alxas.physics.dense import site_traces
 from alxas.physics.edge import BOHR, HARTREE
 from alxas.physics.grouping import by_shape
+from alxas.physics.potentials import Potentials
 from alxas.physics.radial import SAMPLES, Waves, waves_in
 from alxas.physics.wells import Wells, gauss_legendre
 from alxas.structures.composition import SHELL_WIDTH, Radii
@@ -68,7 +69,7 @@ def count_electrons(wells: Wells, near: Tensor, floor: float, radii: Radii, choi
     if not radii.one_scf_cluster:  # a dilute absorber's count is not worth a cluster of its own
         weights = torch.cat([weights[:, :1] * ~potentials.is_dilute[:, None], weights[:, 1:]], dim=1)
         weights = weights / weights.sum(dim=1, keepdim=True)
-    returning = _returning_to_model_atoms(wells, waves.momentum[:, 0, 0, 1:], t, weights > 0, radii, choices)
+    returning = returning_to_model_atoms(potentials, waves.momentum[:, 0, 0, 1:], t, weights > 0, radii, choices)
     green = (degeneracy[:, None] * alone + per_wave * returning) * (weights[..., None] * counted)[..., None]
     green = green.sum(dim=(1, 2))
 
@@ -118,11 +119,10 @@ def returning_waves(
     return traces
 
 
-def _returning_to_model_atoms(
-    wells: Wells, momentum: Tensor, t: Tensor, wanted: Tensor, radii: Radii, choices: Choices
+def returning_to_model_atoms(
+    potentials: Potentials, momentum: Tensor, t: Tensor, wanted: Tensor, radii: Radii, choices: Choices
 ) -> Tensor:
     """(B, P, L, E) like t: from one cluster about the absorber, or from one about each `wanted` (B, P) model atom."""
-    potentials = wells.potentials
     positions = potentials.positions
     centres = choices("sampled", potentials.nearest_of_each_kind) if radii.one_scf_cluster else potentials.centres
     t = t.permute(0, 3, 1, 2)

@@ -1,9 +1,10 @@
 """Free atoms, and the spherical averages of their overlapped densities and Coulomb potentials (Mattheiss 1964).
 
-The densities in `shipped/free_atoms.safetensors` are FEFF10's output: see NOTICE. Throughout, a density is n = 4πρ,
+The tables in `shipped/free_atoms.safetensors` are FEFF10's output: see NOTICE. Throughout, a density is n = 4πρ,
 lengths are in bohr and energies in Hartree.
 """
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,9 +17,32 @@ from alxas.files import SHIPPED
 
 GRID_START, GRID_STEP, _GRID_POINTS = -8.8, 0.05, 251
 """FEFF's radial grid is even in ln r."""
+LIGHTEST_ABSORBERS = {"K": 3, "L1": 11, "L2": 11, "L3": 11}
+"""The edges whose core levels are tabulated, and from which atomic number on."""
 _LOG_RADII = GRID_START + GRID_STEP * np.arange(_GRID_POINTS)
 _STEP, _POINTS = 0.02, 800  # of the tables that are even in r
 _REFINEMENT = 8  # points of the tables that are even in ln r, per point of FEFF's grid
+
+
+@cache
+@torch.inference_mode(False)
+def table(name: str) -> Tensor:
+    """One of those that `scripts/free_atoms.py` makes. An element's row is its atomic number."""
+    return torch.from_numpy(load_file(SHIPPED / "free_atoms.safetensors")[name])
+
+
+@dataclass(frozen=True)
+class CoreLevel:
+    edge: str
+    orbital: Tensor  # (points,) the large component P, on FEFF's grid
+    energy: float  # of the free atom's edge
+    width: float  # in full
+
+    @classmethod
+    def of(cls, number: int, edge: str) -> "CoreLevel":
+        place = number, list(LIGHTEST_ABSORBERS).index(edge)
+        orbital, energy, width = (table(name)[place] for name in ("core_orbitals", "edges", "widths"))
+        return cls(edge, orbital, float(energy), float(width))
 
 
 def free_atom(numbers: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,6 +50,14 @@ def free_atom(numbers: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
     position = (radii.log() - GRID_START) * (_REFINEMENT / GRID_STEP)
     density, r_times_coulomb = _interpolated(_logarithmic_tables(radii.device), numbers, position)
     return density, r_times_coulomb / radii
+
+
+def on_radii(rows: Tensor, radii: Tensor) -> Tensor:
+    """From FEFF's grid (..., points) to `radii` (..., R), by the cubic through the nearest four points."""
+    position = ((radii.log() - GRID_START) / GRID_STEP).clamp(1, _GRID_POINTS - 2.001)
+    x = position.frac()
+    a, b, c, d = (rows.gather(-1, position.long() + shift) for shift in (-1, 0, 1, 2))
+    return torch.lerp(b, c, x) - x * (1 - x) * ((2 - x) * (a - 2 * b + c) + (1 + x) * (b - 2 * c + d)) / 6
 
 
 def coarse_free_atom(numbers: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:

@@ -131,6 +131,13 @@ class Cluster:
     sigma2: Tensor | None = None  # (B, N, N) Å²: the variance of each pair's distance
 
 
+def phase_shifts_of(phase_factors: Tensor) -> Tensor:
+    """δ from exp(2iδ), without jumps of π along the energies."""
+    shifts = torch.log(phase_factors) / 2j
+    jumps = torch.round(shifts.detach().real.diff(prepend=shifts.detach().real[..., :1]) / np.pi)
+    return shifts - np.pi * jumps.cumsum(dim=-1)
+
+
 def _complex(table: Tensor) -> Tensor:
     """A matrix that is stored with its real and imaginary parts along a third axis, unless it is real."""
     return torch.view_as_complex(table.contiguous()) if table.ndim == 3 else table

@@ -20,7 +20,9 @@ from alxas.physics.potentials import Potentials
 
 SHELLS = 14
 """Each well is solved for at this many Gauss–Legendre points of its radius."""
+SHELL_FRACTIONS = tuple((np.polynomial.legendre.leggauss(SHELLS)[0] + 1) / 2)
 SHAPES = 3
+_BELOW_FERMI_LEVEL = 0.05  # where `istprm` puts a flat level that would lie above it
 _TOUCHING = 18  # neighbours whose wells can reach a Norman sphere: two shells of a close-packed metal
 
 
@@ -37,10 +39,15 @@ class Wells:
 
     def at(self, fractions: tuple[float, ...]) -> Tensor:
         """(B, P, R) the wells at these fractions of their radii, with the atoms' inner shells resolved."""
+        density, rest = self.parts_at(fractions)
+        return rest + exchange_correlation(density)
+
+    def parts_at(self, fractions: tuple[float, ...]) -> tuple[Tensor, Tensor]:
+        """The same in two parts: the free atoms' 4πρ, and the wells without exchange and correlation."""
         spline = _spline(fractions, self.profile.device)
         radii = self.potentials.well[..., None] * spline.new_tensor(fractions)
         density, coulomb = free_atom(self.potentials.numbers[..., None], radii)
-        return coulomb + self.surroundings @ spline + exchange_correlation(density + self.neighbours_density @ spline)
+        return density + self.neighbours_density @ spline, coulomb + self.surroundings @ spline
 
     def shapes(self, fractions: Tensor) -> Tensor:
         """(B, P, R, SHAPES) the smooth functions by which self-consistency and the core hole change a well.
@@ -57,26 +64,58 @@ class Wells:
         return replace(self, profile=self.profile + change, surroundings=self.surroundings + change)
 
 
-def wells_of(potentials: Potentials) -> Wells:
-    fractions, _ = gauss_legendre(SHELLS, potentials.well.device)
-    radii = torch.cat([potentials.well[..., None] * fractions, potentials.norman[..., None]], dim=-1)
-    neighbours_density, neighbours_coulomb = potentials.from_neighbours(radii)
-    own_density, own_coulomb = coarse_free_atom(potentials.numbers[..., None], radii)
-    density = own_density + neighbours_density
-    local = own_coulomb + exchange_correlation(density)
-    total = local + neighbours_coulomb
+class Overlap:
+    """The overlapped free atoms at `radii` (B, P, SHELLS + 1): each well's shells, and then the Norman radius."""
 
-    # (1 + overlap) wells = total − level. Both terms are solved for; the mean at the Norman radii then gives the level.
-    overlap = _overlap(potentials, radii)
-    inside = overlap[:, :, :-1].flatten(1, 2)
-    terms = torch.stack([total[..., :-1].flatten(1), torch.ones_like(inside[..., 0])], dim=-1)
-    solved = torch.linalg.solve(inside + torch.eye(inside.shape[1], device=radii.device), terms)
-    shares = potentials.shares
-    tail_of_total, tail_of_level = (shares[:, None] @ overlap[:, :, -1] @ solved)[:, 0].unbind(dim=-1)
-    level = ((shares * total[..., -1]).sum(dim=1) - tail_of_total) / (1 - tail_of_level)
-    profile = (solved[..., 0] - level[:, None] * solved[..., 1]).view_as(total[..., :-1])
-    mean_density = (shares * density[..., -1]).sum(dim=1)
-    return Wells(potentials, level, mean_density, profile, neighbours_density[..., :-1], profile - local[..., :-1])
+    def __init__(self, potentials: Potentials) -> None:
+        self.potentials = potentials
+        fractions, _ = gauss_legendre(SHELLS, potentials.well.device)
+        self.radii = torch.cat([potentials.well[..., None] * fractions, potentials.norman[..., None]], dim=-1)
+        self._neighbours_density, self._neighbours_coulomb = potentials.from_neighbours(self.radii)
+        self._own_density, self._own_coulomb = coarse_free_atom(potentials.numbers[..., None], self.radii)
+        self._shares_in_wells = _overlap(potentials, self.radii)
+
+    def wells(
+        self, more_density: Tensor | float = 0.0, more_coulomb: Tensor | float = 0.0, fermi_level: float = np.inf
+    ) -> Wells:
+        """With so much more 4πρ and Coulomb potential at `radii`, and with the flat level below the Fermi level."""
+        potentials = self.potentials
+        density = self._own_density + self._neighbours_density + more_density
+        local = self._own_coulomb + more_coulomb + exchange_correlation(density)
+        total = local + self._neighbours_coulomb
+
+        # (1 + overlap) wells = total − level. Both terms are solved for; the mean at the Norman radii gives the level.
+        overlap = self._shares_in_wells
+        inside = overlap[:, :, :-1].flatten(1, 2)
+        terms = torch.stack([total[..., :-1].flatten(1), torch.ones_like(inside[..., 0])], dim=-1)
+        solved = torch.linalg.solve(inside + torch.eye(inside.shape[1], device=inside.device), terms)
+        shares = potentials.shares
+        tail_of_total, tail_of_level = (shares[:, None] @ overlap[:, :, -1] @ solved)[:, 0].unbind(dim=-1)
+        level = ((shares * total[..., -1]).sum(dim=1) - tail_of_total) / (1 - tail_of_level)
+        level = torch.where(level < fermi_level, level, fermi_level - _BELOW_FERMI_LEVEL)
+        profile = (solved[..., 0] - level[:, None] * solved[..., 1]).view_as(total[..., :-1])
+        mean_density = (shares * density[..., -1]).sum(dim=1)
+        surroundings = profile - local[..., :-1]
+        return Wells(potentials, level, mean_density, profile, self._neighbours_density[..., :-1], surroundings)
+
+    def counted_twice(self, more_density: Tensor) -> Tensor:
+        """(B, P) the electrons in each muffin tin that belong to the neighbours' muffin tins which reach into it."""
+        density = (self._own_density + self._neighbours_density + more_density)[..., :-1]
+        inside = self._shares_in_wells[:, :, :-1].flatten(1, 2)
+        own = torch.linalg.solve(inside + torch.eye(inside.shape[1], device=inside.device), density.flatten(1))
+        volumes = _borders(self.potentials).pow(3).diff() / 3
+        return ((density - own.view_as(density)) * volumes).sum(dim=-1)
+
+
+def wells_of(potentials: Potentials) -> Wells:
+    return Overlap(potentials).wells()
+
+
+def _borders(potentials: Potentials) -> Tensor:
+    """(B, P, SHELLS + 1) of the shells, as far as they lie within the muffin tin."""
+    _, widths = gauss_legendre(SHELLS, potentials.well.device)
+    borders = potentials.well[..., None] * torch.cat([widths.new_zeros(1), widths.cumsum(0)])
+    return torch.minimum(borders, potentials.muffin_tin[..., None])
 
 
 def _overlap(potentials: Potentials, radii: Tensor) -> Tensor:
@@ -85,10 +124,7 @@ def _overlap(potentials: Potentials, radii: Tensor) -> Tensor:
     Of a sphere of radius r, the share (s² − (d − r)²) / 4rd is within s of a point d from its centre.
     """
     near = potentials.neighbours.nearest(_TOUCHING)
-    _, widths = gauss_legendre(SHELLS, radii.device)
-    borders = potentials.well[..., None] * torch.cat([widths.new_zeros(1), widths.cumsum(0)])
-    borders = torch.minimum(borders, potentials.muffin_tin[..., None])
-    borders = pick(borders, near.kinds.flatten(1)).unflatten(1, near.kinds.shape[1:])
+    borders = pick(_borders(potentials), near.kinds.flatten(1)).unflatten(1, near.kinds.shape[1:])
     r = radii[..., None, None]
     d = near.distances[:, :, None, :, None]
     in_shells = torch.maximum(borders[:, :, None], (d - r).abs()).square().diff() / (4 * r * d)

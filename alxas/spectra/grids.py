@@ -18,6 +18,11 @@ def edge_energy(absorber: str, edge: str = "K") -> float | None:
     return edge_energies(absorber).get(edge.title())
 
 
+def usual_edge(number: int) -> str:
+    """The edge at which an element is mostly measured: K up to xenon, and L3 from caesium on."""
+    return "K" if number <= 54 else "L3"
+
+
 @cache
 def edge_energies(symbol: str) -> dict[str, float]:
     """All of an element's tabulated edges, in eV by name."""

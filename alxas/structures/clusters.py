@@ -8,11 +8,12 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from alxas.structures.neighbours import Links, NeighbourSearch, translations
-from alxas.structures.sites import Site, is_periodic, sites_of
+from alxas.structures.sites import Site, by_structure, is_periodic, sites_of
 
 SYMMETRY_TOLERANCE = 1e-3  # Å; moves a spectrum by about 0.002
 _MOST_MEASURED = 2000  # atoms; up to here, measuring them all is quicker than a tree
 _MOST_COMPARED = 10_000  # atoms
+_MOST_SITES_COMPARED = 200
 _ROUNDING = 1e-9  # Å
 _latest = threading.local()
 
@@ -114,10 +115,22 @@ def equivalent_groups(sites: Sequence[Site], radius: float = 9.0) -> list[list[S
     return [members for _, members in groups]
 
 
+def distinct_sites(sites: Sequence[Site], radius: float = 9.0) -> tuple[list[Site], np.ndarray]:
+    """One site of each set of equivalent ones, and for each site the row of the one that stands for it."""
+    rows: dict[Site, int] = {}
+    distinct: list[Site] = []
+    for own in by_structure(sites):
+        for start in range(0, len(own), _MOST_SITES_COMPARED):
+            for equals in equivalent_groups(own[start : start + _MOST_SITES_COMPARED], radius):
+                rows |= dict.fromkeys(equals, len(distinct))
+                distinct.append(equals[0])
+    return distinct, np.array([rows[site] for site in sites], int)
+
+
 def equivalents_of(site: Site) -> list[Site]:
     """The site, then those that are the same by symmetry. Of a large cell only the first atoms are compared."""
     others = [other for other in sites_of(site.atoms, site.absorber) if other.index != site.index]
-    return equivalent_groups([site, *others[:200]])[0]
+    return equivalent_groups([site, *others[:_MOST_SITES_COMPARED]])[0]
 
 
 def _shape(cluster: Cluster) -> np.ndarray:

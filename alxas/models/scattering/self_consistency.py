@@ -5,7 +5,6 @@ other site. Hartree and bohr; B sites, P potentials, L values of l, C final stat
 """
 
 from dataclasses import dataclass, replace
-from math import pi
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from alxas.physics.choices import Choices
 from alxas.physics.edge import HARTREE
 from alxas.physics.embedding import Embedding, embedding_of
 from alxas.physics.fermi_level import count_electrons
-from alxas.physics.inputs import ScatteringInputs
+from alxas.physics.inputs import ScatteringInputs, phase_shifts_of
 from alxas.physics.wells import SHAPES, Wells
 
 # An electron gas's self-energy is about ρ^(1/3) f(E / ρ^(1/2)): its size goes as exchange, its onset as the plasmon.
@@ -125,7 +124,7 @@ class Physics:
             self.layout.final_l,
             edge=effects.edge - HARTREE * wells.potentials.at_nuclei[:, 0],
             kinetic=kinetic,
-            phase_shifts=_phase_shifts(ours.phase_factors + effects.phase_factors),
+            phase_shifts=phase_shifts_of(ours.phase_factors + effects.phase_factors),
             background=ours.background + effects.background + parity_of(wells)[:, None] * effects.alternation,
             amplitudes=ours.amplitudes + effects.amplitudes,
         )
@@ -172,10 +171,3 @@ def _self_energy_of(label: Label, layout: Layout) -> Tensor:
     curves = curves_of(label)
     shift = (curves.mesh - curves.kinetic)[layout.mesh.solved]
     return torch.tensor(shift - shift[0].real, dtype=torch.complex64, device=layout.device)
-
-
-def _phase_shifts(phase_factors: Tensor) -> Tensor:
-    """δ from exp(2iδ), without jumps of π along the energies."""
-    shifts = torch.log(phase_factors) / 2j
-    jumps = torch.round(shifts.detach().real.diff(prepend=shifts.detach().real[..., :1]) / pi)
-    return shifts - pi * jumps.cumsum(dim=-1)
