@@ -98,7 +98,7 @@ class _Job:
         self.done = 0.0
         self.ended = threading.Event()
         self._start = time.monotonic()
-        self._older = self._newer = (0.0, 0.0)  # seconds, and the steps done by then
+        self._older = self._newer = self._last = (0.0, 0.0)  # seconds, and the steps done by then
 
     @property
     def elapsed(self) -> float:
@@ -106,7 +106,7 @@ class _Job:
 
     def advance(self, steps: float) -> None:
         self.done += steps
-        now = self.elapsed, self.done
+        self._last = now = self.elapsed, self.done
         if self.elapsed < _AT_ONCE:
             self._older = self._newer = now
         elif self.elapsed > 2 * self._newer[0]:
@@ -118,12 +118,16 @@ class _Job:
 
     def status(self) -> str:
         """Such as "3 of 48 in 0:00:21, about 0:05:15 left"."""
-        count = f"{self.done:,.0f}" if self.total is None else f"{self.done:,.0f} of {self.total:,.0f}"
-        so_far = f"{count} in {timedelta(seconds=round(self.elapsed))}"
-        then, done_then = self._older
-        if self.total is None or self.done == done_then:
+        so_far = str(timedelta(seconds=round(self.elapsed)))
+        if self.total is not None:
+            so_far = f"{self.done:,.0f} of {self.total:,.0f} in {so_far}"
+        elif self.done:
+            so_far = f"{self.done:,.0f} in {so_far}"
+        (then, done_then), (last, done) = self._older, self._last
+        if self.total is None or done == done_then:
             return f"{so_far}; {self.usually}" if self.usually else so_far
-        left = max(self.total - self.done, 0) * (self.elapsed - then) / (self.done - done_then)
+        seconds_per_step = (last - then) / (done - done_then)
+        left = max((self.total - done) * seconds_per_step - (self.elapsed - last), 0)
         return f"{so_far}, about {timedelta(seconds=round(left))} left"
 
 

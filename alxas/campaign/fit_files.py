@@ -18,6 +18,7 @@ PATTERNS = (
     "curves/fit_[1-9].xmu", "curves/fit_[1-9].chi", "curves/fit_[1-9].rsp",
 )  # fmt: skip
 """All that is written here."""
+_NO_FINDING = "This structure does not fit the scan, and is no finding. See report.html."
 
 
 def write_structures(folder: Path, result: Refinement) -> None:
@@ -30,7 +31,7 @@ def write_structures(folder: Path, result: Refinement) -> None:
             frames = b"".join(format_frame(atoms, info) for atoms in phase.samples)
             write_text(folder / f"samples{suffix}.extxyz", frames.decode())
         if phase.structure.pbc.all():
-            write_cif(folder / f"refined{suffix}.cif", phase.structure)
+            write_cif(folder / f"refined{suffix}.cif", phase.structure, "" if result.fit_ok else _NO_FINDING)
 
 
 def write_curves(folder: Path, result: Refinement) -> None:

@@ -55,7 +55,7 @@ class StructurePool:
         energy = model.energy if model.trained_on else grid_for(model.absorber, [label.energy for label in loop.labels])
         known = {label.site.key: label for label in context.known}
         with context.progress.bar("final spectra", self._sites(lambda _: None)) as advance:
-            for batch in in_batches(self(), 256):
+            for batch in in_batches(self(), 256, first=8):
                 labels = [known.get(site.key) or context.folder.store.find(site, theory) for site in batch]
                 computed = np.array([isinstance(label, Label) for label in labels])
                 mu = np.full((len(batch), len(energy)), np.nan)
@@ -83,7 +83,7 @@ class StructurePool:
         outcome.report.warning |= bool(self.unanswered)
         if self.skipped:
             outcome.tables["skipped"] = pd.DataFrame({"reason": list(self.skipped)})
-            outcome.report.answer += f" {len(self.skipped):,} structures were skipped; the reasons are below."
+            outcome.report.answer += f" Structures skipped: {len(self.skipped):,}; the report gives the reasons."
             outcome.report.sections.append(
                 Section(title="Skipped structures", tables=[Table(table="skipped", caption="Frames count from 0.")])
             )

@@ -60,6 +60,8 @@ class RefineExperiment:
         write_curves(context.folder.path, result)
         outcome = fit_outcome(result, self.refiner.starts)
         add_costs(outcome, context, result.history, runs=result.feff_runs)
+        if not result.phases:  # measured standards use neither FEFF nor a model
+            outcome.report.sections.pop()
         return outcome
 
     def _measurement(self, target: Target) -> Measurement:

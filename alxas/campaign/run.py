@@ -83,7 +83,8 @@ def run_campaign(
         _remove_results(path)
         write_text(path / "settings.yaml", _as_yaml(campaign))
         outcome = experiment.run(context)
-        write_report(path, outcome.report, outcome.tables)
+        with progress.bar("drawing the report"):
+            write_report(path, outcome.report, outcome.tables)
         about = {"experiment": campaign.experiment, "absorber": campaign.absorber, "recipe": context.recipe}
         summary = about | {"answer": outcome.report.answer, "seconds": time.perf_counter() - start} | outcome.summary
         write_text(

@@ -114,7 +114,7 @@ def add_costs(
     if without_model is not None:
         outcome.summary["feff_runs_saved"] = saved = max(without_model - runs, 0)
         section.text[0] += (
-            f" Computing every spectrum that it used would have taken {without_model:,}, so {saved:,} were saved."
+            f" Computing every spectrum that was used would have taken {without_model:,}, or {saved:,} more."
         )
     if history and history.stop:
         outcome.summary |= {"rounds": len(history.rounds), "stop": history.stop, "sigma_scale": history.sigma_scale}

@@ -143,7 +143,7 @@ def position_along(rows: pd.DataFrame) -> tuple[pd.Series | None, str]:
     if len(differing) == 1 and _is_monotonic(numbers := parts[differing[0]].astype(float)):
         place = differing[0]
         before, after = "".join(parts.iloc[0, :place]), "".join(parts.iloc[0, place + 1 :])
-        return numbers, f"x in “{before[-20:]}x{after[:20]}”" if before or after else "the scan's name"
+        return numbers, f"# in “{before[-20:]}#{after[:20]}”" if before or after else "the scan's name"
     return None, "scan"
 
 

@@ -101,7 +101,8 @@ class Loop:
         history.stop = stop
         history.workers_busy = labeller.busy_share or history.workers_busy
         self._save()
-        self.progress.note(f"The loop stopped, because {STOP_REASONS[stop]}.")
+        if history.rounds:
+            self.progress.note(f"The loop stopped, because {STOP_REASONS[stop]}.")
         return history
 
     def _resume(self) -> None:

@@ -75,11 +75,12 @@ class SiteSample:
         sample = sorted(self._heap, reverse=True)
         rng = self.rng if len(sample) > _SITES_AT_ONCE else None  # a few sites do not average the noise of drawn paths
         curves: list[np.ndarray] = []
-        with progress.bar("χ(k) of sites") as advance:
+        with progress.bar("χ(k) of sites, at most", len(sample)) as advance:
             for start in range(0, len(sample), _SITES_AT_ONCE):
                 batch = sample[start : start + _SITES_AT_ONCE]
-                curves += [self.model.of_cluster(one.cluster, rng, turn) for turn, one in enumerate(batch, start)]
-                advance(len(batch))
+                for turn, one in enumerate(batch, start):
+                    curves.append(self.model.of_cluster(one.cluster, rng, turn))
+                    advance(1)
                 mean = _block_mean(self.model.k, sample[: len(curves)], np.array(curves))
                 if mean.share(np.std(curves, axis=0) / np.sqrt(len(curves))) < TOLERANCE:
                     break

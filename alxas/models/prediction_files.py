@@ -35,7 +35,7 @@ def predict_batches(
     A site of which σ says that the model knows nothing is refused, unless `keep_uncertain`. Its structure goes with
     it, since the other sites' average would mislead, unless `per_site` says that none will be taken.
     """
-    for batch in in_batches(sites, 16 * model.sites_at_once):
+    for batch in in_batches(sites, 16 * model.sites_at_once, first=8):
         accepted = []
         for group in by_structure(batch):
             if reason := next(filter(None, map(model.refusal, group)), None):

@@ -76,7 +76,7 @@ def _draw(axes: Axes, figure: Figure, table: pd.DataFrame) -> None:
     _KINDS[figure.kind](axes, figure, table)
     axes.set(xlabel=figure.x_label, ylabel=figure.y_label)
     if not figure.log_x and table[figure.x].max() > _WIDE_NUMBER:
-        axes.locator_params(axis="x", nbins=4)
+        axes.locator_params(axis="x", nbins=4, min_n_ticks=3)
     if figure.log_x:
         axes.set_xscale("log")
         decades = np.ptp(np.log10(table[figure.x]))

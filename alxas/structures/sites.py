@@ -138,13 +138,15 @@ def rows_by_structure(sites: Iterable[Site]) -> Iterator[tuple[slice, list[Site]
         start += len(group)
 
 
-def in_batches(sites: Iterable[Site], size: int) -> Iterator[list[Site]]:
-    """Batches of about `size` sites that keep each structure whole."""
+def in_batches(sites: Iterable[Site], size: int, first: int | None = None) -> Iterator[list[Site]]:
+    """Batches of about `size` sites that keep each structure whole. With `first` they double from that size, so that
+    a slow job soon shows its pace."""
     batch: list[Site] = []
+    wanted = first or size
     for group in by_structure(sites):
         batch += group
-        if len(batch) >= size:
+        if len(batch) >= wanted:
             yield batch
-            batch = []
+            batch, wanted = [], min(2 * wanted, size)
     if batch:
         yield batch

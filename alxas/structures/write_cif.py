@@ -16,7 +16,7 @@ from alxas.structures.symmetry import space_group_dataset, symmetrised, symmetry
 _CELL_TAGS = ["length_a", "length_b", "length_c", "angle_alpha", "angle_beta", "angle_gamma"]
 
 
-def write_cif(path: Path, atoms: Atoms) -> None:
+def write_cif(path: Path, atoms: Atoms, comment: str = "") -> None:
     """Keeps the cell and origin if they are a tabulated setting of the group; otherwise takes the conventional ones."""
     crystal = symmetrised(Atoms(atoms.numbers, atoms.positions, cell=atoms.cell.complete(), pbc=True))
     dataset = space_group_dataset(crystal)
@@ -27,6 +27,8 @@ def write_cif(path: Path, atoms: Atoms) -> None:
     group = group or gemmi.SpaceGroup("P 1")
 
     lines = ["data_" + plain_name(name_of(atoms) or "crystal", 70)]
+    if comment:
+        lines.append(f"# {comment}")
     formula = " ".join(f"{symbol}{count}" for symbol, count in crystal.symbols.formula.count().items())
     lines.append(f"_chemical_formula_sum '{formula}'")
     lines += [f"_cell_{tag} {value:.6f}" for tag, value in zip(_CELL_TAGS, crystal.cell.cellpar(), strict=True)]
