@@ -13,6 +13,8 @@ from alxas.physics.edge import BOHR
 from alxas.physics.inputs import Cluster, ScatteringInputs
 from alxas.physics.solvers import Solver, solve
 
+_STEP = 1e-6  # of a change, in double precision
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -60,18 +62,16 @@ class Xanes:
     def slopes(self, changes: Changes, grid: np.ndarray | Tensor) -> Tensor:
         """The derivative (B, M, G) of `on(grid)` along each change: a fit's Jacobian, with no further solve."""
         mesh = self.inputs.mesh
-        d_absorption = self._absorption_change(changes).detach()
-        absorption = self.absorption.detach()[:, None].expand_as(d_absorption).contiguous()
-        offsets = self._offsets(grid).detach()[:, None].repeat(1, absorption.shape[1], 1)
-        d_offsets = torch.zeros_like(offsets)
-        if changes.edge is not None:
-            d_offsets -= changes.edge[..., None]
+        d_absorption = self._absorption_change(changes).detach().to(torch.complex128)
+        d_offsets = 0 if changes.edge is None else -changes.edge.detach().double()[..., None]
 
-        def mu(absorption: Tensor, offsets: Tensor) -> Tensor:
-            return mesh.spectrum(mesh.filled_in(absorption), offsets)
+        # The cut-off is cheap, so a central difference serves. Forward-mode autograd would take a second to load.
+        def mu(step: float) -> Tensor:
+            absorption = self.absorption.detach()[:, None] + step * d_absorption
+            offsets = self._offsets(grid).detach()[:, None] + step * d_offsets
+            return mesh.spectrum(mesh.filled_in(absorption), offsets.expand(*absorption.shape[:2], -1))
 
-        slopes: Tensor = torch.func.jvp(mu, (absorption, offsets), (d_absorption, d_offsets))[1]
-        return slopes
+        return ((mu(_STEP) - mu(-_STEP)) / (2 * _STEP)).to(self.chi.real.dtype)
 
     def _offsets(self, grid: np.ndarray | Tensor) -> Tensor:
         """(B, G) eV from the edge. Single precision would round a hard X-ray's energy to a millielectronvolt."""
