@@ -13,8 +13,11 @@ from alxas.models.descriptors import Acsf
 from alxas.models.gaussian_process import GaussianProcess
 from alxas.models.paper.model import combine
 from alxas.models.paper.stack import Stack
+from alxas.models.scattering import regression
+from alxas.models.scattering.features import features_of
 from alxas.physics import edge
 from alxas.physics.batch import batch_of
+from alxas.physics.choices import Choices
 from alxas.physics.potentials import potentials_of
 from alxas.training.audit import suspects
 from alxas.training.metrics import scores_by_species
@@ -41,6 +44,22 @@ def test_the_shipped_models_on_reserved_molecules(name, limit, absorber):
 def test_a_large_cluster_is_sent_to_the_direct_model():
     block = Atoms("C125", 1.5 * np.indices((5, 5, 5)).reshape(3, -1).T)
     assert "direct model" in alxas.load_model("scattering", "C").refusal(alxas.Site(block, 62))
+
+
+def test_a_loaded_model_computes_the_features_of_new_labels_alone(library, monkeypatch):
+    model = alxas.load_model("scattering", "O")
+    model.settings = model.settings.model_copy(update={"tuning_steps": 0, "calibration_sites": 2})
+    new = alxas.shipped_labels("test", "O")[:3]
+    labels = [*library[::-120], *new, *library[1::120]]
+    described = []
+    monkeypatch.setattr(
+        regression, "features_of", lambda *given: described.append(len(given[1])) or features_of(*given)
+    )
+    model.fit(labels, np.random.default_rng(0))
+    assert sum(described) == len(new)
+    batch = model.batch([label.site for label in labels])
+    hints = model.learner.estimate(batch, Choices(), with_errors=True).hints
+    torch.testing.assert_close(model.learner.members.examples.of_absorber, hints, atol=1e-2, rtol=0)
 
 
 def test_leaving_a_group_out_equals_fitting_without_it():

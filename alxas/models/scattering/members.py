@@ -45,6 +45,11 @@ class Members:
     def scatterers(self) -> set[int]:
         return {number for block, number in enumerate(self.elements, 1) if block in self.processes}
 
+    @property
+    def examples(self) -> Features:
+        """Of the labels last fitted."""
+        return Features(*(self.tables[f"examples.{field.name}"] for field in fields(Features)))
+
     def fit(
         self,
         features: Features,
@@ -127,13 +132,12 @@ class Members:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         self.tables = {name: tensor for name, tensor in tensors.items() if not name.startswith("processes.")}
-        examples = Features(*(self.tables[f"examples.{field.name}"] for field in fields(Features)))
-        for block, view in enumerate(self._views(examples)):
+        for block, view in enumerate(self._views(self.examples)):
             prefix = f"processes.{block}."
             if prefix + "scores" in tensors:
                 inputs = {prefix + "inputs": view.features[view.present]}
                 self.processes[block] = GaussianProcess.restored(tensors | inputs, prefix)
-        list(across_cores(GaussianProcess.prepare, list(self.processes.values()), examples.whole.device))
+        list(across_cores(GaussianProcess.prepare, list(self.processes.values()), self.examples.whole.device))
 
     def _set_scales(self, features: Features) -> None:
         present = features.numbers > 0

@@ -38,20 +38,20 @@ class Regression:
         self.most_widening = 2.0
         """Far from all labels, errors grow faster than the deviations. The largest then multiplies all, up to this."""
         self._elements = torch.tensor(layout.elements, device=layout.device)
-        self._examples: dict[str, tuple[Features, list[Tensor]]] = {}
+        self._keys: list[str] = []
+        """Of the sites whose features the members hold, where they are known."""
+        self._targets: dict[str, tuple[Tensor, list[Tensor]]] = {}
 
     @property
     def scatterers(self) -> set[int]:
         return self.members.scatterers
 
     def fit(self, labels: Sequence[Label], members: int, steps: int, rng: np.random.Generator) -> None:
-        examples = self._examples_of(labels)
-        self._features = Features.joined(features for features, _ in examples)
-        targets = [torch.cat(block) for block in zip(*(blocks for _, blocks in examples), strict=True)]
+        features, targets = self._examples_of(labels)
         groups = torch.from_numpy(molecule_ids(labels)).to(self.layout.device)
         if self.members.processes:
             steps //= _RETRAINING_SHARE
-        self._left_out, self._deviations = self.members.fit(self._features, targets, groups, members, steps, rng)
+        self._left_out, self._deviations = self.members.fit(features, targets, groups, members, steps, rng)
 
     def estimate(self, batch: Batch, choices: Choices, with_errors: bool = False) -> Estimate:
         kinds, features = self._described(batch, choices)
@@ -63,18 +63,21 @@ class Regression:
     def left_out(self, batch: Batch, rows: Tensor) -> Estimate:
         inputs = self._inputs([block[rows] for block in self._left_out])
         kinds = potentials_of(batch, self._elements).kinds
-        return Estimate(inputs, kinds, self._errors(inputs, self._deviations[rows]), self._features[rows].of_absorber)
+        hints = self.members.examples[rows].of_absorber
+        return Estimate(inputs, kinds, self._errors(inputs, self._deviations[rows]), hints)
 
     def covariance(self, batches: Sequence[Batch]) -> Tensor:
         described = across_cores(lambda batch: self._described(batch, Choices())[1], batches, self.layout.device)
         return self.members.covariance(Features.joined(described))
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        return self.members.state() | {"branches": self.branches}, {"most_widening": self.most_widening}
+        values = {"most_widening": self.most_widening, "sites": self._keys}
+        return self.members.state() | {"branches": self.branches}, values
 
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
         self.branches = tensors.pop("branches")
         self.most_widening = values.get("most_widening", 1.0)
+        self._keys = values.get("sites", [])
         self.members.restore(tensors)
 
     def _described(self, batch: Batch, choices: Choices) -> tuple[Tensor, Features]:
@@ -98,21 +101,28 @@ class Regression:
         from_phase = 2j * errors.phase_shifts[:, :, 0, 1:2].real * inputs.amplitudes[:, None]
         return replace(errors, amplitudes=own + from_phase)
 
-    def _examples_of(self, labels: Sequence[Label]) -> list[tuple[Features, list[Tensor]]]:
-        """Each label's features and blocks. Those of the last fit are kept, so retraining computes only the new."""
-        new = [label for label in labels if label.site.key not in self._examples]
-        targets = [self._blocks(label) for label in new]
+    def _examples_of(self, labels: Sequence[Label]) -> tuple[Features, list[Tensor]]:
+        """The labels' features and blocks. Those of the last fit are kept, so retraining computes only the new."""
+        keys = [label.site.key for label in labels]
+        self._targets = {
+            key: self._targets.get(key) or self._blocks(label) for key, label in zip(keys, labels, strict=True)
+        }
+        known = set(self._keys)
+        new = [label.site for label in labels if label.site.key not in known]
+        new.sort(key=lambda site: (len(site.atoms), site.atoms.numbers.sum()))  # like clusters are solved together
 
-        def describe(share: slice) -> None:
-            _, features = self._described(self.layout.batch([label.site for label in new[share]]), Choices())
-            for row, (label, (present, blocks)) in enumerate(zip(new[share], targets[share], strict=True)):
-                own = features[row : row + 1]
-                self._examples[label.site.key] = replace(own, numbers=own.numbers * present), blocks
+        def described(share: slice) -> Features:
+            _, features = self._described(self.layout.batch(new[share]), Choices())
+            present = torch.stack([self._targets[site.key][0] for site in new[share]])
+            return replace(features, numbers=features.numbers * present)
 
         device = self.layout.device
-        list(across_cores(describe, shares(len(new), self.sites_at_once, device), device))
-        self._examples = {label.site.key: self._examples[label.site.key] for label in labels}
-        return [self._examples[label.site.key] for label in labels]
+        parts = [self.members.examples] if known else []
+        parts += across_cores(described, shares(len(new), self.sites_at_once, device), device)
+        row_of = {key: row for row, key in enumerate([*self._keys, *(site.key for site in new)])}
+        features = Features.joined(parts)[torch.tensor([row_of[key] for key in keys])]
+        self._keys = keys
+        return features, [torch.cat(block) for block in zip(*(self._targets[key][1] for key in keys), strict=True)]
 
     def _blocks(self, label: Label) -> tuple[Tensor, list[Tensor]]:
         """Which potentials (P,) the label has, and its blocks (1, ·)."""
