@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 import psutil
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
@@ -22,6 +21,7 @@ from alxas.loop.selection import SELECTORS, Candidates, Covariance, Selector, gi
 from alxas.loop.settings import LoopSettings
 from alxas.models.descriptors import Environment
 from alxas.models.protocol import Descriptor, KnowsCovariance, Prediction, Surrogate
+from alxas.models.threads import operations_limited_to
 from alxas.oracle.labeller import Labeller
 from alxas.oracle.protocol import Oracle
 from alxas.oracle.resources import usable_cores
@@ -289,13 +289,10 @@ class Loop:
         return True
 
     def _on_idle_cores(self) -> AbstractContextManager[object]:
-        """Threads that wait for each other crawl on cores that FEFF is using, so those are left alone."""
         if not (self._labeller.in_flight and self._labeller.tally.seconds):
             return nullcontext()
         idle_share = 1 - psutil.cpu_percent(0.1) / 100
-        idle_cores = max(1, round(usable_cores() * idle_share))
-        # A limit that the user has set, such as OMP_NUM_THREADS, is never raised.
-        return threadpool_limits({pool["prefix"]: min(pool["num_threads"], idle_cores) for pool in threadpool_info()})
+        return operations_limited_to(max(1, round(usable_cores() * idle_share)))
 
     def _save(self) -> None:
         self.folder.write(HISTORY, self.history.model_dump())
