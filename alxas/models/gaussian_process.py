@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from alxas.errors import AlxasError
+from alxas.models.optimisers import Adam
 
 _STRIP = 128
 _SUBSET = 320  # labels in each step of tuning
@@ -58,29 +58,20 @@ class GaussianProcess(nn.Module):
         self.inputs = inputs.float()
         self.scores = (left * sizes)[:, :kept].float()
         self.components = right[:kept].float()
-        if steps:
-            weights = sizes[:4] / sizes[:4].sum().clamp(min=1e-12)
-            self._tune(left[:, :4] * len(inputs) ** 0.5, weights, steps, rate, rng)
-        vars(self).pop("_solved", None)
-
-    def _tune(self, leading: Tensor, weights: Tensor, steps: int, rate: float, rng: np.random.Generator) -> None:
-        """On the `leading` components (n, C) of the targets, with these weights (C,)."""
-        parameters: list[Tensor] = list(self.parameters())
-        start = [parameter.detach().clone() for parameter in parameters]
-        means, squares = ([torch.zeros_like(one) for one in start] for _ in range(2))
-        counts = [torch.zeros(()) for _ in start]
-        for _ in range(steps):
-            rows = torch.from_numpy(rng.permutation(len(self.inputs))[:_SUBSET])
-            with torch.enable_grad():
+        leading = left[:, :4] * len(inputs) ** 0.5
+        weights = sizes[:4] / sizes[:4].sum().clamp(min=1e-12)
+        start = [parameter.detach().clone() for parameter in self.parameters()]
+        optimiser = Adam(self.parameters())
+        with torch.enable_grad():
+            for _ in range(steps):
+                rows = torch.from_numpy(rng.permutation(len(inputs))[:_SUBSET])
                 factor = self._factor(self.inputs[rows])
                 misfit = torch.linalg.solve_triangular(factor, leading[rows], upper=False).square().mean(dim=0)
                 minus_log_likelihood = weights @ (misfit + 1e-12).log() / 2 + factor.diagonal().log().mean()
-                prior = sum((now - then).square().sum() for now, then in zip(parameters, start, strict=True))
-                loss = minus_log_likelihood + 0.05 * prior / len(self.inputs)
-                gradients = list(torch.autograd.grad(loss, parameters))
-            with torch.no_grad():  # the class `Adam` would take a second to load PyTorch's compiler
-                adam(parameters, gradients, means, squares, [], counts, lr=rate,
-                     beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False)  # fmt: skip
+                prior = sum((now - then).square().sum() for now, then in zip(self.parameters(), start, strict=True))
+                loss = minus_log_likelihood + 0.05 * prior / len(inputs)
+                optimiser.step(torch.autograd.grad(loss, optimiser.parameters), rate)
+        vars(self).pop("_solved", None)
 
     def prepare(self) -> None:
         """Factorises the kernel, which the first prediction would else have to."""

@@ -58,11 +58,13 @@ class Replay:
             return [output.cpu() for output in recording.outputs]
 
     def _recorded(self, step: Step, inputs: Sequence[Tensor]) -> _Recording:
-        with torch.inference_mode(False):  # later calls, in any mode, write to them
-            places = [torch.empty_like(tensor, device=self._device) for tensor in inputs]
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
-            outputs = step(*places)
+        has_gradients = torch.is_grad_enabled()
+        # Outside inference mode, since later calls in any mode write to what is made here.
+        with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+            places = [torch.empty_like(tensor, device=self._device) for tensor in inputs]
+            with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+                outputs = step(*places)
         return _Recording(graph, places, outputs)
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from alxas.models.direct.muon import Muon
 from alxas.models.direct.network import DirectSettings, Inputs, Network
 from alxas.models.model import choose_device
+from alxas.models.optimisers import Adam, Muon
 from alxas.physics.batch import Batch
 
 
@@ -34,18 +34,10 @@ def train_network(
     spectra = spectra.to(device)
     matrices = [layer.weight for layer in (network.entry, *network.trunk, network.neighbour, network.moments)]
     others = [parameter for parameter in network.parameters() if all(parameter is not matrix for matrix in matrices)]
-    optimisers = [
-        Muon(matrices, settings.learning_rate, settings.weight_decay),
-        torch.optim.AdamW(
-            others, settings.learning_rate / 10, (0.9, 0.99), weight_decay=settings.weight_decay, fused=True
-        ),
-    ]
-    schedules = [
-        torch.optim.lr_scheduler.LambdaLR(one, lambda step: min((step + 1) / 30, 1.3 * (1 - step / steps), 1))
-        for one in optimisers
-    ]
+    muon = Muon(matrices, settings.weight_decay)
+    adam = Adam(others, 0.99, settings.weight_decay)
     order = np.empty(0, int)
-    for _ in range(steps):
+    for step in range(steps):
         if len(order) < settings.batch_size:
             order = rng.permutation(len(batch))
         rows = torch.from_numpy(order[: settings.batch_size]).to(device)
@@ -55,11 +47,11 @@ def train_network(
         weight = settings.derivative_weight
         expected = expected / network.scale + 1e-3
         loss = (1 - weight) * error.abs().mean() + weight * 4 * error.diff().abs().mean()
-        (loss + 0.1 * (expected.log() + error.detach().abs() / expected).mean()).backward()
-        for optimiser, schedule in zip(optimisers, schedules, strict=True):
-            optimiser.step()
-            optimiser.zero_grad()
-            schedule.step()
+        loss = loss + 0.1 * (expected.log() + error.detach().abs() / expected).mean()
+        gradients = torch.autograd.grad(loss, [*matrices, *others])
+        rate = settings.learning_rate * min((step + 1) / 30, 1.3 * (1 - step / steps), 1)
+        muon.step(gradients[: len(matrices)], rate)
+        adam.step(gradients[len(matrices) :], rate / 10)
         if advance:
             advance(1)
     network.survey(batch[torch.from_numpy(rng.permutation(len(batch))[:8192]).to(device)], settings.radius)

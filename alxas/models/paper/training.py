@@ -7,6 +7,7 @@ from torch import Tensor
 
 from alxas.models.gpu import Replay
 from alxas.models.model import choose_device
+from alxas.models.optimisers import Adam
 from alxas.models.paper.stack import Stack
 from alxas.settings import Settings
 
@@ -36,7 +37,7 @@ def train_stack(
     device = choose_device(device_name)
     rng = np.random.default_rng(seed)
     members = len(stack.widths)
-    training = _Training(stack.to(device), [tensor.to(device) for tensor in data], settings.learning_rate)
+    training = _Training(stack.to(device), [tensor.to(device) for tensor in data])
     step, validate, keep = (Replay(device) for _ in range(3))
     size = max(2, round(settings.proportion * len(data[0])))
     subsamples = np.stack([rng.permutation(len(data[0]))[:size] for _ in range(members)])
@@ -62,28 +63,25 @@ def train_stack(
 class _Training:
     """The parts of an epoch, each of which a GPU can replay."""
 
-    def __init__(self, stack: Stack, data: list[Tensor], rate: float) -> None:
+    def __init__(self, stack: Stack, data: list[Tensor]) -> None:
         self._stack = stack
         self._x, self._y, x_valid, y_valid = data
         self._valid = list(zip(x_valid.split(4096), y_valid.split(4096), strict=True))
-        self._parameters = list(stack.parameters())
         self._tensors = list(stack.state_dict().values())
         self._best = [tensor.clone() for tensor in self._tensors]
-        self._rate = x_valid.new_tensor(rate)
-        self._optimiser = torch.optim.Adam(self._parameters, self._rate, fused=True, capturable=x_valid.is_cuda)
+        self._optimiser = Adam(stack.parameters())
 
     def step(self, rows: Tensor, rates: Tensor) -> tuple[()]:
         """rows: (members, sites). rates: (members,).
 
         Adam's step is proportional to its learning rate, so a member with a lower rate takes a share of the step.
         """
-        self._optimiser.zero_grad()
-        (self._stack.train()(self._x[rows]) - self._y[rows]).abs().mean(dim=(1, 2)).sum().backward()
-        before = [parameter.detach().clone() for parameter in self._parameters] if len(rates) > 1 else []
-        self._rate.copy_(rates.max())
-        self._optimiser.step()
-        back = (1 - rates / self._rate)[:, None, None]
-        for parameter, old in zip(self._parameters, before, strict=False):
+        parameters = self._optimiser.parameters
+        loss = (self._stack.train()(self._x[rows]) - self._y[rows]).abs().mean(dim=(1, 2)).sum()
+        before = [parameter.detach().clone() for parameter in parameters] if len(rates) > 1 else []
+        self._optimiser.step(torch.autograd.grad(loss, parameters, materialize_grads=True), rates.max())
+        back = (1 - rates / rates.max())[:, None, None]
+        for parameter, old in zip(parameters, before, strict=False):
             parameter.data.lerp_(old, back[: len(old)])
         return ()
 
