@@ -1,8 +1,11 @@
-"""Every verb beside its library call, on a usual input and on ten times that. python benchmarks/verbs.py [VERB...]
+"""Every verb beside its library call, on a usual input and on ten times that. python benchmarks/verbs.py [WORD...]
 
-The command runs in a new process, and the call in this one, so the difference between them is start-up.
+Words choose the commands that have them all, and `--usual` leaves out the larger inputs. The command runs in a new
+process, and the call in this one, so the difference between them is start-up. CPU seconds leave out Parsl's workers.
 """
 
+import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,6 +23,7 @@ from alxas.training.distillation import variations
 
 RNG = np.random.default_rng(0)
 LABELS = alxas.shipped_labels(absorber="O")
+EXAMPLES = Path(__file__).resolve().parent.parent / "campaigns" / "inputs"
 
 
 def write_structures(count: int) -> None:
@@ -37,6 +41,42 @@ def write_labels(count: int) -> None:
     with alxas.Store("in.sqlite") as store:
         store.add(copies)
         alxas.write_labels(store.labels(), "in.extxyz")
+
+
+def write_scans(count: int) -> None:
+    """The example scan of GeCl₄, each time with a little more noise."""
+    write_candidates(1)
+    scan = alxas.read_spectrum(EXAMPLES / "unknown.dat")
+    Path("scans").mkdir()
+    for number in range(count):
+        noisy = scan.mu + RNG.normal(0, 1e-4, len(scan.mu))
+        np.savetxt(f"scans/{number}.dat", np.c_[scan.energy, noisy], header="energy mu")
+
+
+def write_candidates(count: int) -> None:
+    """GeCl₄ and its rivals, then the same in larger sizes."""
+    shutil.copy(EXAMPLES / "unknown.dat", "scan.dat")
+    files = sorted((EXAMPLES / "candidates").iterdir(), key=lambda file: (file.stem != "GeCl4", file))
+    Path("starts").mkdir()
+    for number, file in zip(range(count), cycle(files)):
+        atoms = next(alxas.read_structures(file))
+        atoms.positions *= 1 + 0.02 * (number // len(files))
+        Path(f"starts/{number}.xyz").write_bytes(format_frame(atoms, {}))
+
+
+def refine() -> None:
+    start, scans = next(alxas.read_structures("starts/0.xyz")), list(alxas.read_spectra("scans"))
+    with alxas.Laboratory("own") as laboratory:
+        if len(scans) == 1:
+            alxas.Refiner(start, [alxas.Measurement(scans[0], "Ge")]).run_in(laboratory)
+        else:
+            alxas.Series([start], "Ge", laboratory).run(scans)
+
+
+def identify() -> None:
+    candidates = {file.name: next(alxas.read_structures(file)) for file in Path("starts").iterdir()}
+    with alxas.Laboratory("own") as laboratory:
+        alxas.identify(candidates, alxas.Measurement(alxas.read_spectrum("scan.dat"), "Ge"), laboratory)
 
 
 def predict(model: str) -> None:
@@ -96,32 +136,43 @@ CASES = [
     ("train in.sqlite --absorber O --recipe ridge -o out", 2000, lambda: train("ridge")),
     ("evaluate in.sqlite --absorber O", 40, lambda: alxas.evaluate([alxas.load_model("scattering", "O")], stored())),
     ("tune in.sqlite --absorber O -o out", 400, lambda: alxas.tune(alxas.GridSearch("ridge", ["O"]), stored(), "own")),
+    ("refine starts/0.xyz --target scans --absorber Ge -o out", 1, refine),
+    ("identify starts --target scan.dat --absorber Ge -o out", 2, identify),
 ]
+WRITERS = {"in.xyz": write_structures, "scans": write_scans, "starts": write_candidates}
 
 
 def timed(command: str, call) -> str:
     start = time.perf_counter()
     # A launcher of its own, or the child's peak memory would start from this process's.
-    peak = subprocess.run(
+    *_, cpu, peak = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "alxas", *command.split()],
         check=True, capture_output=True, text=True,
-    ).stdout.split()[-1]  # fmt: skip
-    middle = time.perf_counter()
+    ).stdout.split()  # fmt: skip
+    middle, cpu_before = time.perf_counter(), time.process_time()
     call()
-    return f"{middle - start:7.1f} s {time.perf_counter() - middle:7.2f} s {int(peak) / 1e6:6.2f} GB"
+    times = middle - start, float(cpu), time.perf_counter() - middle, time.process_time() - cpu_before
+    return "".join(f"{seconds:8.2f} s" for seconds in times) + f"{int(peak) / 1e6:7.2f} GB"
 
 
 _LAUNCHER = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
 )
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--usual", action="store_true")
+    options = parser.parse_args()
     for name in alxas.__all__:
         getattr(alxas, name)
-    print(f"{'':58}{'size':>7}{'command':>10}{'library':>10}{'memory':>10}")
+    print(f"{'':58}{'size':>7}{'command':>10}{'CPU':>10}{'library':>10}{'CPU':>10}{'memory':>10}")
     for command, usual, call in CASES:
-        for count in (usual, 10 * usual) if not sys.argv[1:] or set(sys.argv[1:]) & set(command.split()) else ():
+        if not set(options.words) <= set(command.split()):
+            continue
+        write = next((WRITERS[word] for word in command.split() if word in WRITERS), write_labels)
+        for count in (usual,) if options.usual else (usual, 10 * usual):
             with tempfile.TemporaryDirectory() as folder, chdir(folder):
-                (write_structures if "in.xyz" in command else write_labels)(count)
-                print(f"{command:58}{count:7} {timed(command, call)}", flush=True)
+                write(count)
+                print(f"{command:58}{count:7}{timed(command, call)}", flush=True)
