@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy  # whose parts load when first used, which the verbs on data are spared
 
 POINTS = 200
 WIDTH = 54.0
@@ -48,7 +48,7 @@ def resample(energy: np.ndarray, mu: np.ndarray, grid: np.ndarray) -> np.ndarray
     """A cubic spline inside the mesh, as in the paper; the pre-edge tail below it; the last value above it."""
     if energy is grid or np.array_equal(energy, grid):
         return mu
-    values = CubicSpline(energy, mu)(np.clip(grid, energy[0], energy[-1]))
+    values = scipy.interpolate.CubicSpline(energy, mu)(np.clip(grid, energy[0], energy[-1]))
     return np.asarray(values / (1 + tail_slope(energy, mu) * np.maximum(energy[0] - grid, 0)))
 
 
