@@ -52,7 +52,8 @@ def write_project() -> None:
         f"scan{number}": {"args": {"label": name, "datatype": "xmu"}, "x": scan.energy.tolist(), "y": scan.mu.tolist()}
         for number, (name, scan) in enumerate(zip(names, alxas.read_spectra(INPUTS / "exchange"), strict=True), 1)
     }
-    header = {"_____header1": "# Athena project file -- Demeter version 0.9.26", "_____order": list(groups)}
+    header = {"_____header1": "# Athena project file -- Demeter version 0.9.26", "_____journal": []}
+    header["_____order"] = list(groups)
     (INPUTS / "exchange.prj").write_bytes(gzip.compress(json.dumps(header | groups).encode(), mtime=0))
 
 

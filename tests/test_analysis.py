@@ -103,6 +103,14 @@ def test_the_series_preset_goes_on_past_bad_scans_and_does_only_new_ones(cli, fi
     np.testing.assert_allclose(good["phase2_distance"][1:], 2.27, atol=0.015)
 
 
+def test_a_series_of_one_structure(cli):
+    scans = CHLORIDE, INPUTS / "unknown.dat"
+    command = "refine", INPUTS / "candidates" / "GeCl4.xyz", "--target", *scans, "--absorber", "Ge", "-o", "run"
+    assert "2 of 2 scans are fitted" in cli(*command, "--use", "exafs")
+    np.testing.assert_allclose(pd.read_csv("run/tables/series.csv")["distance"], 2.11, atol=0.01)
+    assert "FEFF recipe" in cli(*command, "--use", "exafs", "--set", "feff.template=crystal", fails=True)
+
+
 def test_a_project_is_a_series_and_its_groups_are_standards(cli):
     write_project("all.prj", {str(10 * n): one for n, one in enumerate(alxas.read_spectra(INPUTS / "exchange"))})
     cli("refine", "all.prj:0", "all.prj:50", "--target", "all.prj", "--absorber", "Ge", "-o", "run")

@@ -69,8 +69,10 @@ class Context:
         self.recipe = campaign.recipe or ("scattering" if solvable else "ridge")
         self.known = self._starting_labels()
 
-    def fixed(self) -> dict[str, str]:
-        fixed = {"recipe": self.recipe, "FEFF recipe": self.feff.theory.recipe, "FEFF engine": self.feff.theory.engine}
+    def fixed(self, has_typical_site: bool) -> dict[str, str]:
+        """Without a typical site, each structure fixes its own FEFF recipe later; ours only shows the settings."""
+        cards = "FEFF recipe" if has_typical_site else "default FEFF recipe"
+        fixed = {"recipe": self.recipe, cards: self.feff.theory.recipe, "FEFF engine": self.feff.theory.engine}
         own_labels = self.campaign.start not in ("shipped", "nothing")
         return fixed | (digests_of(self.known, "the starting labels'") if own_labels else {})
 

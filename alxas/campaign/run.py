@@ -75,7 +75,8 @@ def run_campaign(
     edge = experiment.edge or campaign.feff.edge
     feff = Feff(workers, campaign.feff.model_copy(update={"edge": edge}), experiment.like)
     context = Context(_with_its_first_recipe(campaign, Path(out)), feff, progress)
-    with RunFolder(out, campaign.fixed() | context.fixed() | dict(experiment.fixed)) as folder, workers:
+    fixed = campaign.fixed() | context.fixed(experiment.like is not None) | dict(experiment.fixed)
+    with RunFolder(out, fixed) as folder, workers:
         context.folder, path = folder, folder.path
         history = read_history(path)
         if isinstance(experiment, ScreeningExperiment | TrajectoryExperiment):
