@@ -99,8 +99,8 @@ class _Equation:
         harmonic, atom = strong // atoms, strong % atoms
 
         count = int(harmonic.max()) + 1
-        rows = harmonic * count * atoms**2 + atom
-        columns = (harmonic * atoms + atom) * atoms
+        rows = (harmonic * count * atoms + atom) * atoms
+        columns = harmonic * atoms**2 + atom
         among = self.propagator.among_lowest(count).flatten(1)
         transposed = among.gather(1, (rows[:, :, None] + columns[:, None]).flatten(1)).view(-1, size, size)
         transposed *= -root.gather(1, strong)[:, None]

@@ -48,7 +48,7 @@ def transposed_matrix(
     """
     top = max(l_max for _, l_max in groups)
     others = ~torch.eye(vectors.shape[1], dtype=torch.bool, device=vectors.device)
-    distances, angular = _distances_and_harmonics(vectors[:, None] - vectors[:, :, None], others, 2 * top)
+    distances, angular = _distances_and_harmonics(vectors, vectors, others, 2 * top)
     momenta = momentum[:, None, None]
     decay = None if sigma2 is None else sigma2[..., None] * momenta**2
     radial = torch.view_as_real(hankel(distances[..., None] * momenta, 2 * top, decay=decay)).flatten(-2)
@@ -93,24 +93,24 @@ class Propagator:
     Waves are (S, K, R, U), as in `waves`, on all the N atoms or else on the U of a wedge.
     """
 
-    translations: Tensor  # (S, Q, U, N) T_q[i, j]
+    translations: Tensor  # (S, Q, N, U): T_q[i, j] at [j, i]
     directions: Tensor  # (Q, 3)
     harmonics: Tensor  # (Q, K)
     wedge: Wedge | None
 
     def __call__(self, leaving: Tensor) -> Tensor:
         """G times the waves that leave the atoms: the waves that arrive."""
-        return _mixed(self.harmonics.T, self.sent(leaving) @ self.translations.mT)
+        return _mixed(self.harmonics.T, self.sent(leaving) @ self.translations)
 
     def __getitem__(self, systems: Tensor) -> "Propagator":
         return replace(self, translations=self.translations.index_select(0, systems))
 
     def from_absorber(self, states: Tensor) -> Tensor:
         """G times unit waves that leave the first atom in the harmonics `states` (R,)."""
-        return _mixed(self.harmonics.T, self.harmonics[:, states, None] * self.translations[:, :, None, :, 0])
+        return _mixed(self.harmonics.T, self.harmonics[:, states, None] * self.translations[:, :, :1])
 
     def among_lowest(self, count: int) -> Tensor:
-        """G[iL, jL'] among the first `count` harmonics, at (S, L L', i, j)."""
+        """G[iL, jL'] among the first `count` harmonics, at (S, L' L, j, i)."""
         lowest = self.harmonics[:, :count]
         return _mixed((lowest[:, :, None] * lowest[:, None]).flatten(1).T, self.translations)
 
@@ -127,10 +127,10 @@ class Propagator:
 class Pairs:
     """The part of a `Propagator` that the geometry of B clusters fixes, and that all energies share."""
 
-    distances: Tensor  # (B, U, N)
-    harmonics: Tensor  # (B, Q, 2 U N): each value twice, to multiply a real and an imaginary part
-    needed: Tensor  # (B, l'', 2 U N): 1 where the pair's two atoms couple through l'', else 0
-    sigma2: Tensor | None  # (B, U, N)
+    distances: Tensor  # (B, N, U)
+    harmonics: Tensor  # (B, Q, 2 N U): each value twice, to multiply a real and an imaginary part
+    needed: Tensor  # (B, l'', 2 N U): 1 where the pair's two atoms couple through l'', else 0
+    sigma2: Tensor | None  # (B, N, U)
     l_max: int
     wedge: Wedge | None
 
@@ -142,12 +142,12 @@ class Pairs:
         highest = 2 * top + derivatives
         atoms = torch.arange(vectors.shape[1], device=vectors.device)
         targets = atoms if wedge is None else wedge.atoms
-        target_l, source_l = l_max[:, targets, None], l_max[:, None]
-        coupled = (targets[:, None] != atoms) & (source_l >= 0) & (target_l >= 0)
-        distances, angular = _distances_and_harmonics(vectors[:, targets, None] - vectors[:, None], coupled, highest)
+        source_l, target_l = l_max[:, :, None], l_max[:, None, targets]
+        coupled = (atoms[:, None] != targets) & (source_l >= 0) & (target_l >= 0)
+        distances, angular = _distances_and_harmonics(vectors, vectors[:, targets], coupled, highest)
         reach = (source_l + target_l + derivatives).flatten(1)
         needed = torch.arange(highest + 1, device=vectors.device)[:, None] <= reach[:, None]
-        variances = None if sigma2 is None else sigma2[:, targets]
+        variances = None if sigma2 is None else sigma2[:, :, targets]
         return cls(distances, _twice(angular.flatten(1, 2).mT), _twice(needed.to(vectors.dtype)), variances, top, wedge)
 
     @property
@@ -164,7 +164,7 @@ class Pairs:
         momenta = momentum[..., None, None]
         decay = None if self.sigma2 is None else self.sigma2[:, None] * momenta**2
         radial = hankel(self.distances[:, None] * momenta, highest, dim=2, decay=decay)
-        radial = torch.view_as_real(radial).flatten(3).mul_(self.needed[:, None])  # (B, E, l'', 2 U N)
+        radial = torch.view_as_real(radial).flatten(3).mul_(self.needed[:, None])  # (B, E, l'', 2 N U)
         least, most = radial.aminmax()
         if torch.maximum(-least, most) > _LARGEST_IN_SINGLE:
             radial = radial.double()
@@ -202,10 +202,10 @@ def _twice(values: Tensor) -> Tensor:
     return torch.view_as_real(torch.complex(values, values)).flatten(-2)
 
 
-def _distances_and_harmonics(separations: Tensor, coupled: Tensor, l_max: int) -> tuple[Tensor, Tensor]:
-    """Of the vectors (..., 3) from sources to targets: the distances (...), and the harmonics, 0 unless `coupled`."""
+def _distances_and_harmonics(sources: Tensor, targets: Tensor, coupled: Tensor, l_max: int) -> tuple[Tensor, Tensor]:
+    """From sources (B, N, 3) to targets (B, U, 3): the distances (B, N, U), and the harmonics, 0 unless `coupled`."""
     coupled = coupled[..., None]
-    separations = torch.where(coupled, separations, 10.0)  # any length that keeps h small
+    separations = torch.where(coupled, targets[:, None] - sources[:, :, None], 10.0)  # any length that keeps h small
     distances = torch.linalg.vector_norm(separations, dim=-1)
     return distances, harmonics(separations / distances[..., None], l_max) * coupled
 

@@ -49,7 +49,7 @@ def full_response_of(
     received = propagator.in_directions(_signs(waves, final_l) * leaving)
 
     # Moving an atom by δr multiplies a wave along q by exp(i p q·δr). What arrives and what leaves count alike.
-    flux = received * (sent @ translations.mT)  # (S, Q, R, U)
+    flux = received * (sent @ translations)  # (S, Q, R, U)
     by_vectors = 2j * momentum * _mean_over_m(flux.movedim(1, -1) @ propagator.directions.to(flux), final_l)
     if wedge is not None:
         by_vectors = wedge.all_vectors(by_vectors)
@@ -58,7 +58,7 @@ def full_response_of(
 
     counts = [2 * degree + 1 for degree in final_l]
     per_state = zip(sent.split(counts, dim=2), received.split(counts, dim=2), counts, strict=True)
-    by_pair = [(back.mT @ out).mul_(translations).sum(dim=1).mT / count for out, back, count in per_state]
+    by_pair = [(out.mT @ back).mul_(translations).sum(dim=1) / count for out, back, count in per_state]
     by_sigma2 = -(momentum**2) * torch.stack(by_pair, dim=1)
     return Response(basic.chi, basic.by_t, by_vectors, by_sigma2 if wedge is None else wedge.all_pairs(by_sigma2))
 
