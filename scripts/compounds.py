@@ -1,6 +1,6 @@
-"""The compounds that the model for any element learns from, and those that it is scored on. Atom 0 absorbs.
+"""The compounds that the pretrained model is calibrated on, and those that it is scored on.
 
-A chemical system is a set of elements. None that is held out, or among the measured standards, is ever learned from.
+A chemical system is a set of elements. None that is held out, or among the measured standards, is calibrated on.
 """
 
 from collections.abc import Callable, Iterator
@@ -136,7 +136,7 @@ def held_out_sites() -> list[alxas.Site]:
     return sites + [_site(water_cluster(count, rng), "O", f"{count} waters") for count in (5, 17)]
 
 
-def training_sites() -> Iterator[alxas.Site]:
+def calibration_sites() -> Iterator[alxas.Site]:
     """Without end: prototypes with substituted elements, sized by covalent radii. The absorbers take turns."""
     rng = np.random.default_rng(1)
     taken = {frozenset(entry[2:-1]) for entry in _entries(HELD_OUT)} | set(map(frozenset, _entries(STANDARDS)))

@@ -2,7 +2,7 @@
 
     python scripts/rebuild.py [STAGE...] [--absorbers C N O] [--device cpu]
 
-The stages are inputs, labels, scattering and direct. Labels that are already there are kept: delete the
+The stages are inputs, labels, scattering, direct and any_element. Labels that are already there are kept: delete the
 .sqlite files to compute them anew.
 """
 
@@ -13,6 +13,7 @@ from itertools import islice
 import free_atoms
 import library
 import numpy as np
+import pretrained
 
 import alxas
 from alxas.campaign.distortion import held_out_distortions, paper_sites
@@ -92,8 +93,12 @@ def direct(arguments: argparse.Namespace, progress: alxas.Progress) -> None:
         alxas.save_model(student, SHIPPED / "direct" / absorber)
 
 
+def any_element(*_: object) -> None:
+    pretrained.main()
+
+
 if __name__ == "__main__":
-    stages = {stage.__name__: stage for stage in (inputs, labels, scattering, direct)}
+    stages = {stage.__name__: stage for stage in (inputs, labels, scattering, direct, any_element)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", default=list(stages))
     parser.add_argument("--absorbers", nargs="+", default=library.ABSORBERS)

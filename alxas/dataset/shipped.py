@@ -1,4 +1,4 @@
-"""The labels that come with the package: QM9 sites, by FEFF10 with the paper's cards."""
+"""The labels that come with the package, all by FEFF10."""
 
 from typing import Literal
 
@@ -8,7 +8,13 @@ from alxas.files import SHIPPED
 from alxas.structures.sites import element
 
 
-def shipped_labels(part: Literal["train", "test", "distortion"] = "train", absorber: str | None = None) -> list[Label]:
-    """What the shipped models learned from; or reserved molecules; or distortions of the paper's ten molecules."""
+Part = Literal["train", "test", "distortion", "compounds", "compounds_test"]
+
+
+def shipped_labels(part: Part = "train", absorber: str | None = None) -> list[Label]:
+    """Of QM9: what the C, N and O models learned from, reserved molecules, or distortions of the paper's ten.
+
+    Of all elements: the compounds that the pretrained model was calibrated on, or those that it is scored on.
+    """
     with Store(SHIPPED / f"{part}.sqlite", read_only=True) as store:
         return list(store.labels(absorber and element(absorber)))

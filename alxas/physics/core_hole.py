@@ -3,6 +3,8 @@
 Only the spherical response about the absorber counts. Hartree and bohr, for one site.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -21,13 +23,14 @@ _REACH, _CLUSTERS_REACH = 1.38, 1.025  # of the response and of the cluster's pa
 _DEPTH = 40 / HARTREE  # of the states that respond
 
 
-def screened_hole(state: SelfConsistent, level: CoreLevel, shift: float = 0.0) -> Tensor:
+def screened_hole(state: SelfConsistent, level: CoreLevel, positions: Tensor, shift: float = 0.0) -> Tensor:
     """(len(SAMPLES),) what the hole adds to the absorber's well, with the Fermi level moved by `shift`.
 
+    positions: (1, N, 3), with the hydrogens where they really are.
     A small shift changes much where a sharp level lies at either end of the states that respond. FEFF's result is then
     erratic too.
     """
-    potentials = state.potentials
+    potentials = replace(state.potentials, positions=positions)
     well, norman = potentials.well[0], potentials.norman[0, :1]
     contour = Contour.between(state.fermi_level + shift - _DEPTH, state.fermi_level + shift)
     kinetic = contour.energies[None] - state.interstitial

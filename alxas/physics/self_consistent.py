@@ -50,7 +50,7 @@ class SelfConsistent:
 def self_consistent(potentials: Potentials, radii: Radii) -> SelfConsistent:
     """Newton's method with each atom's own response, and Anderson's mixing for the rest (1965, J. ACM 12, 547).
 
-    It takes 3 to 10 rounds. Where it does not settle, the best round is returned, and says by how much.
+    It mostly takes under ten rounds. Where it does not settle, the best round is returned, and says by how much.
     """
     problem = _Problem(replace(potentials, well=potentials.well * _FELT_RADIUS), radii)
     states = [problem.start]

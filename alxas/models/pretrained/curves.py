@@ -90,7 +90,7 @@ class ComputedSite:
         state = self.state
         wells = state.wells.clone()
         if self.template.values("COREHOLE") != ["NONE"]:
-            wells[0] += screened_hole(state, self.level, shift)
+            wells[0] += screened_hole(state, self.level, self.batch.vectors / BOHR, shift)
         return Photoelectron(state, self.level, wells[None], torch.tensor([state.fermi_level - state.interstitial]))
 
     def _variants(self) -> Photoelectron:
