@@ -11,6 +11,8 @@ from ase.build import bulk
 
 import alxas
 from alxas.models import gpu, threads
+from alxas.models.paper.stack import Stack
+from alxas.models.paper.training import _Training
 from alxas.models.scattering.from_curves import inputs_of, mesh_of
 from alxas.physics.absorption import xanes
 from alxas.physics.inputs import Cluster
@@ -58,6 +60,20 @@ def test_a_full_gpu_is_named_as_the_cause(sites, count, monkeypatch):
 def test_a_gpus_share_follows_its_free_memory(free, size, monkeypatch):
     monkeypatch.setattr(threads, "free_memory", lambda _: free)
     assert threads.shares(4096, 32, torch.device("cuda")) == [slice(row, row + size) for row in range(0, 4096, size)]
+
+
+def test_replayed_steps_look_at_no_values_and_take_nothing_from_the_host(sites, monkeypatch):
+    """Tensors on the `meta` device have no values, and do not mix with others."""
+    meta = torch.device("meta")
+    model = alxas.load_model("direct", "O", "cpu")
+    model.networks = [network.to(meta) for network in model.networks]
+    assert model._with_spread(model.batch(sites[:3]).to(meta))[0].shape == (3, len(model.energy))
+
+    monkeypatch.setattr("alxas.models.optimisers.adamw", lambda *_, **__: None)  # it has no form for that device
+    data = [torch.empty(rows, columns, device=meta) for rows in (20, 5) for columns in (7, 9)]
+    training = _Training(Stack([[4, 5], [6]], 7, 9, 6).to(meta), data)
+    training.step(torch.empty(2, 10, dtype=torch.long, device=meta), torch.empty(2, device=meta))
+    training.keep(training.losses()[0] > 0)
 
 
 @needs_gpu
