@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from ase import Atoms
 from ase.build import bulk, molecule
 from materials import SYSTEMS, TETRAHEDRON, coordinated, rattled_oxides
 from speed import molecules as qm9_molecules
@@ -27,9 +28,10 @@ from alxas.physics.absorption import xanes
 from alxas.physics.inputs import Cluster
 from alxas.physics.propagator import Pairs, Propagator
 
+_PEROVSKITE = [(0, 0, 0), (0.5, 0.5, 0.5), *np.eye(3) / 2]
 CASES = {  # the rule that chooses the energies to solve at was not fitted to these
     "Pd": SYSTEMS["Pd"],
-    "SrTiO3": SYSTEMS["SrTiO3"],
+    "SrTiO3": (Atoms("TiSrO3", scaled_positions=_PEROVSKITE, cell=[3.905] * 3, pbc=True), "K"),
     "Ir": (bulk("Ir"), "L3"),
     "OsO4": (coordinated("Os", TETRAHEDRON, O=1.71), "L3"),
     "MoS4": (coordinated("Mo", TETRAHEDRON, S=2.18), "L2"),
