@@ -1,8 +1,8 @@
 """Whether the pretrained model's spectra help the direct recipe. python benchmarks/teacher.py FOLDER [--lessons N] ...
 
 FOLDER holds OmniXAS's Cu split, as docs/benchmarks.md says. The teacher computes strained copies of the training
-crystals, with elements swapped for others of their group. A linear map, fitted on training sites, carries its spectra to
-the labels' theory and grid. The direct recipe is then trained on the labels alone, and on labels and lessons together.
+crystals, with elements swapped for others of their group. A linear map, fitted on training sites, carries its spectra
+to the labels' theory and grid. The direct recipe then learns from the labels alone, and from the lessons too.
 """
 
 import argparse

@@ -7,7 +7,6 @@ from alxas.dataset.store import Store
 from alxas.files import SHIPPED
 from alxas.structures.sites import element
 
-
 Part = Literal["train", "test", "distortion", "compounds", "compounds_test"]
 
 
