@@ -1,7 +1,7 @@
 """Speed, each figure beside its baseline in the same run. python benchmarks/speed.py [PART...] [--oxides LABELS]
 
-Parts: direct, scattering, oxide, retraining, ridge, members (needs a GPU). They use the GPU where there is one, and
-then compare it with the CPU. `oxide` runs FEFF once for CaO and once for MgO, unless it is given their labels.
+Parts: direct, scattering, oxide, labelling, retraining, ridge, members (needs a GPU). They use the GPU where there is
+one, and then compare it with the CPU. `oxide` runs FEFF once for CaO and once for MgO, unless it is given their labels.
 """
 
 import argparse
@@ -110,12 +110,16 @@ def oxide(file: str | None = None) -> None:
         in_a_batch(name, model, [one for atoms in frames for one in alxas.sites_of(atoms, site.absorber)], on_cpu=16)
 
 
-def retraining() -> None:
-    model = alxas.load_model("scattering", "C")
+def labelling() -> None:
     sites = [alxas.sites_of(atoms, "C")[0] for atoms in molecules(128)]
     with new_labeller(sites[0]) as labeller:
-        new = labeller.label(sites[: 16 * labeller.oracle.capacity])
+        labeller.label(sites[: 16 * labeller.oracle.capacity])
         print(f"labelling: workers {labeller.busy_share:.0%} busy, start-up included")
+
+
+def retraining() -> None:
+    model = alxas.load_model("scattering", "C")
+    new = alxas.shipped_labels("test", "C")[-32:]
     labels = alxas.shipped_labels()
     times = [seconds(lambda count=count: model.fit(labels + new[:count], RNG)) for count in (16, 32)]
     print(f"retraining on {len(labels)} + 16 labels: {times[0]:.1f} s after loading, then {times[1]:.1f} s")
@@ -151,7 +155,8 @@ def members() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", default=["direct", "scattering", "oxide", "retraining", "ridge", "members"])
+    everything = ["direct", "scattering", "oxide", "labelling", "retraining", "ridge", "members"]
+    parser.add_argument("parts", nargs="*", default=everything)
     parser.add_argument("--oxides")
     arguments = parser.parse_args()
     for part in arguments.parts:
