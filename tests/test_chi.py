@@ -115,7 +115,7 @@ def test_a_near_edge_overlay_finds_the_shift():
         return 0.5 + np.arctan(above) / np.pi + 0.4 * np.exp(-np.square((above - 8) / 4))
 
     above = np.arange(-100, 300, 0.5)
-    scan = Scan.of(alxas.Spectrum(GERMANIUM_EDGE + above, mu(above)), "Ge")
+    scan = Scan.of(alxas.Spectrum(GERMANIUM_EDGE + above, mu(above) + 2e-3 * above.clip(0)), "Ge")
     uneven = np.linspace(1, 9, 120) ** 2 - 15
     overlay = near_edge_overlay(scan, GERMANIUM_EDGE + 21 + uneven, 1.3 * mu(uneven))
     assert overlay.shift == pytest.approx(-21, abs=0.1)

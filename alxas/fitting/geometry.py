@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from ase import Atoms
 from ase.data import covalent_radii
+from ase.geometry import find_mic
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -61,7 +62,8 @@ class Geometry:
         """Links for pairs of atoms, to the nearest image."""
         first, second = np.array(pairs, int).reshape(-1, 2).T
         apart = self.atoms.positions[second] - self.atoms.positions[first]
-        images = -np.rint(self.atoms.cell.scaled_positions(apart)).astype(int) * self.atoms.pbc
+        nearest = find_mic(apart, self.atoms.cell, self.atoms.pbc)[0] if len(apart) else apart
+        images = np.rint(self.atoms.cell.scaled_positions(nearest - apart)).astype(int)
         return Links(first, second, images)
 
     @cached_property

@@ -43,7 +43,7 @@ class ExafsOverlay:
 @dataclass(frozen=True)
 class NearEdgeOverlay:
     energy: np.ndarray  # (P,) eV, the scan's
-    measured: np.ndarray  # (P,) with a unit edge step
+    measured: np.ndarray  # (P,) with a unit edge step, and less the fitted slope
     computed: np.ndarray  # (P,)
     shift: float  # eV, added to the theory's energies
     broadening: float  # eV, a Gaussian's full width
@@ -82,26 +82,28 @@ def exafs_overlay(scan: Scan, k: np.ndarray, chi: np.ndarray) -> ExafsOverlay | 
 
 
 def near_edge_overlay(scan: Scan, energy: np.ndarray, mu: np.ndarray) -> NearEdgeOverlay:
-    """Fits a shift, a broadening and a scale to μ at these energies in eV."""
+    """Fits a shift, a broadening and a scale to μ at these energies in eV, and the scan's slope above its edge."""
     grid = np.arange(energy[0], energy[-1], _GRID_STEP)
     mu = resample(energy, mu, grid)
     edge = grid[np.argmax(mu > mu[len(mu) // 2 :].mean() / 2)]
     points = scan.near_edge(scan.position - BELOW_EDGE, scan.position + grid[-1] - edge - BELOW_EDGE)
 
-    def recorded(e0: float, width: float) -> tuple[np.ndarray, float]:
+    above_edge = (points.energy - scan.position).clip(0)
+
+    def overlay(offset: float, width: float) -> NearEdgeOverlay:
+        e0 = scan.position + offset
         curve = Instrument(e0, width).matrix(grid - edge, points.energy) @ mu
-        return curve, float(curve @ points.mu / (curve @ curve))
+        scale, slope = np.linalg.lstsq(np.c_[curve, above_edge], points.mu)[0]
+        flattened = points.mu - slope * above_edge
+        return NearEdgeOverlay(points.energy, flattened, scale * curve, float(e0 - edge), float(width), float(scale))
 
     def residual(values: np.ndarray) -> np.ndarray:
-        curve, scale = recorded(scan.position + values[0], values[1])
-        return np.asarray(points.mu - scale * curve)
+        trial = overlay(*values)
+        return np.asarray(trial.measured - trial.computed)
 
     starts = [np.array([offset, 1.0]) for offset in np.arange(1 - E0_REACH, E0_REACH)]
     start = min(starts, key=lambda values: np.square(residual(values)).sum())
-    offset, width = least_squares(residual, start, bounds=([-E0_REACH, 0], [E0_REACH, _WIDEST])).x
-    curve, scale = recorded(scan.position + offset, width)
-    shift = float(scan.position + offset - edge)
-    return NearEdgeOverlay(points.energy, points.mu, scale * curve, shift, float(width), scale)
+    return overlay(*least_squares(residual, start, bounds=([-E0_REACH, 0], [E0_REACH, _WIDEST])).x)
 
 
 def _r_factor(measured: np.ndarray, computed: np.ndarray) -> float:
