@@ -109,7 +109,7 @@ def fractions(setup: Setup) -> None:
                 refiner = alxas.Refiner([start_of(one), start_of(other)], [measurement])
                 problem = refiner.problem(refiner.equipment_in(laboratory))
                 refiner.solve(problem, np.random.default_rng(0), explore=False)
-                result = alxas.Refinement.of(problem.last, problem.observations, refiner.freedom)
+                result = refiner.result(problem)
                 error, sigma = result.fractions[1] - share, result.fraction_sigmas[1]
                 rows.append({"error": abs(error), "sigma": sigma, "fit_ok": result.fit_ok})
                 print(

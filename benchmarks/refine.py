@@ -31,11 +31,12 @@ def reserved_cases(count: int = 10) -> dict[str, tuple]:
     return cases
 
 
-def problem(hidden, absorber, oracle, rng):
+def problem(hidden, absorber, oracle, rng, sampling=None):
     """The hidden geometry is 0.03 Å off the relaxed one, so that no prior knows it. The start is 0.05 Å off that."""
     hidden = alxas.distort(hidden, 0.03, rng)
     labels = [job.result() for job in [oracle.submit(site) for site in alxas.sites_of(hidden, absorber)]]
-    return hidden, alxas.Refiner(alxas.distort(hidden, 0.05, rng), [alxas.Measurement(measured(labels, rng), absorber)])
+    start, scan = alxas.distort(hidden, 0.05, rng), alxas.Measurement(measured(labels, rng), absorber)
+    return hidden, alxas.Refiner(start, [scan], sampling=sampling)
 
 
 def refined(refiner, absorber, oracle, folder):
@@ -44,10 +45,10 @@ def refined(refiner, absorber, oracle, folder):
     return result, time.perf_counter() - start
 
 
-def recovery(cases, oracle) -> None:
+def recovery(cases, oracle, sampling) -> None:
     rows = []
     for name, (relaxed, absorber) in cases.items():
-        hidden, refiner = problem(relaxed, absorber, oracle, np.random.default_rng(list(name.encode())))
+        hidden, refiner = problem(relaxed, absorber, oracle, np.random.default_rng(list(name.encode())), sampling)
         with tempfile.TemporaryDirectory() as path, alxas.RunFolder(path) as folder:
             result, seconds = refined(refiner, absorber, oracle, folder)
             runs = folder.store.runs()
@@ -79,7 +80,7 @@ def recovery(cases, oracle) -> None:
     print(f"{(errors < 0.01).sum()} of {len(errors)} within 0.01 Å; mean {errors.mean():.4f}, worst {errors.max():.4f}")
 
 
-def feff_alone(cases, oracle, most: int = 20) -> None:
+def feff_alone(cases, oracle, most: int = 10) -> None:
     """The same moves and prior, one chain per worker, until FEFF's R-factor is as low as the refinement's.
 
     The chains are given the shift, the widths and the errors' sizes that the refinement had to find.
@@ -153,12 +154,14 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["recovery", "feff-alone", "steps"])
     parser.add_argument("--cases", nargs="+", help="SMILES:ABSORBER, in place of the default cases")
     parser.add_argument("--count", type=int, default=10, help="of the default cases")
+    parser.add_argument("--final-steps", type=int, default=alxas.Sampling().final_steps, help="for the error bars")
+    parser.add_argument("--workers", type=int, help="by default one for each core")
     options = parser.parse_args()
     own = {text: (molecule(text.split(":")[0]), text.split(":")[1]) for text in options.cases or []}
-    with alxas.Workers() as workers:
+    with alxas.Workers(alxas.Resources(workers=options.workers)) as workers:
         feff = alxas.Feff(workers)
         if "recovery" in options.parts:
-            recovery(own or reserved_cases(options.count), feff)
+            recovery(own or reserved_cases(options.count), feff, alxas.Sampling(final_steps=options.final_steps))
         if "feff-alone" in options.parts:
             feff_alone(own or {text: (molecule(text), "O") for text in ("C=O", "CO")}, feff)
         if "steps" in options.parts:

@@ -1,4 +1,4 @@
-"""Scans made of FEFF's own EXAFS, which shares no code with ours. The potentials are those of a survey."""
+"""Scans made of FEFF's own EXAFS, which shares no code with ours. The potentials are of overlapped atoms."""
 
 import subprocess
 import tempfile
@@ -22,10 +22,16 @@ def tetrahedron(formula, bond):
     return Atoms(formula, corners * bond / np.sqrt(3))
 
 
+def quick_template(site, edge):
+    """Phase shifts in a second or two: no self-consistency, and no multiple scattering."""
+    cards = Template.suited_to(site, edge).without("SCF", "FMS", "COREHOLE", "EGRID")
+    return cards.with_card("XANES", ["4", "0.2", "1"])
+
+
 def quick_label(atoms, edge="K"):
     site = alxas.Site(atoms, 0)
     if (site.key, edge) not in _MADE:
-        template = Template.suited_to(site, edge).for_a_survey()
+        template = quick_template(site, edge)
         texts = [feff_input(site, one) for one in (template, template.for_exafs_phases())]
         outcome = run_job(Job(texts[0], {}, BUILT_IN, 120, None, texts[1]))
         _MADE[site.key, edge] = result_of(site, alxas.Theory(template.recipe, "FEFF"), outcome.files)
@@ -36,7 +42,7 @@ def feff_chi(atoms, edge, *cards, radius=6.0, phase=0.0):
     """k and χ, from all of FEFF's paths with up to four legs, with `phase` rad added to each."""
     site = alxas.Site(atoms, 0)
     if (site.key, edge, cards) not in _MADE:
-        template = Template.suited_to(site, edge).for_a_survey().without("XANES", "RPATH")
+        template = quick_template(site, edge).without("XANES", "RPATH")
         extra = ("EXAFS 20", f"RPATH {radius}", "NLEG 4", "CRITERIA 0 0", *cards)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "feff.inp").write_text(feff_input(site, Template((*template.cards, *extra))))

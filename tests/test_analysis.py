@@ -43,9 +43,9 @@ def fitted(monkeypatch):
     """The names of the scans that a series really fits."""
     names, fit = [], series.Series._fit
 
-    def counting(self, observation):
+    def counting(self, refiner, problem, observation):
         names.append(observation.measurement.source)
-        return fit(self, observation)
+        return fit(self, refiner, problem, observation)
 
     monkeypatch.setattr(series.Series, "_fit", counting)
     return names

@@ -1,11 +1,12 @@
 """The fit as a pure function, on scans made of FEFF's own EXAFS."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from ase.build import bulk
-from scans import feff_chi, quick_label, synthetic_scan
+from scans import feff_chi, quick_label, synthetic_scan, tetrahedron
 
 import alxas
 from alxas.fitting.absorbers import Absorbers
@@ -22,7 +23,9 @@ from alxas.fitting.shells import shell_table
 from alxas.fitting.verdict import exafs_objection, near_edge_objection, prior_objections
 from alxas.fitting.vibrations import Vibrations
 from alxas.models.exafs import exafs_inputs
+from alxas.refine.rivals import other_stacking, rival_objection
 from alxas.spectra.exafs import energy_at
+from alxas.structures.symmetry import space_group_dataset
 
 NICKEL, EDGE = bulk("Ni", a=3.52), 8333.0
 FIRST_SHELL = 3.52 / np.sqrt(2)
@@ -77,8 +80,26 @@ def test_noise_widens_the_error_bar_and_glitches_do_not():
 def test_a_wrong_structure_is_objected_to(start):
     right = fitted(NICKEL, nickel())[0]
     result, _, curves = fitted(start, nickel())
-    assert "Å in |χ(R)| unexplained" in (exafs_objection(curves) or "") or "S0²" in prior_objections(result)[0]
+    assert re.search(r"Å in \|χ\(R\)\| unexplained|S0²", exafs_objection(curves))
     assert result.log_evidence < right.log_evidence - 10
+
+
+def test_the_other_stacking_and_a_share_of_oxide_are_objected_to():
+    assert rival_objection(fitted(NICKEL, nickel())[0], 0) is None
+    assert "as in fcc" in rival_objection(fitted(bulk("Ni", "hcp", a=2.49, c=4.07), nickel())[0], 0)
+    (k, metal), oxide = feff_chi(NICKEL, "K", "DEBYE 20 400"), feff_chi(tetrahedron("NiO4", 1.9), "K", "SIG2 0.003")
+    partly_oxidised = synthetic_scan((k, 0.75 * metal + 0.25 * np.interp(k, *oxide)), EDGE)
+    result, _, curves = fitted(NICKEL, partly_oxidised)
+    assert exafs_objection(curves) is None
+    assert "light neighbours at 1.9 Å" in rival_objection(result, 0)
+
+
+def test_stacking_twins_are_found_in_any_cell():
+    for crystal in (bulk("Cu", cubic=True), bulk("Ru") * (2, 1, 1), bulk("ZnSe", "zincblende", a=5.67, cubic=True)):
+        back = other_stacking(other_stacking(crystal)[1])[1]
+        assert space_group_dataset(back).number == space_group_dataset(crystal).number
+        assert back.get_volume() / len(back) == pytest.approx(crystal.get_volume() / len(crystal))
+    assert other_stacking(bulk("NiO", "rocksalt", a=4.18)) is None
 
 
 @pytest.mark.parametrize(("share", "is_believed"), [(0.9, True), (1.1, True), (0.5, False), (1.75, False)])

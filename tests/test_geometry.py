@@ -233,6 +233,18 @@ def test_an_atom_with_no_covalent_bond_is_tied_to_its_nearest():
     assert [one.name for one in quantities(geometry, alxas.Freedom())] == ["Kr0–Kr1"]
 
 
+def test_a_pair_in_a_skewed_cell_is_taken_at_its_nearest():
+    atoms = Atoms("CuO", scaled_positions=[[0, 0.45, 0], [0.45, 0, 0]], cell=[5, 5, 5, 90, 90, 120], pbc=True)
+    geometry = Geometry(atoms)
+    assert geometry.start_lengths(geometry.between([(0, 1)])) == pytest.approx(atoms.get_distance(0, 1, mic=True))
+
+
+def test_a_turn_about_a_bond_counts_as_a_move():
+    phase = Phase.of(molecule("trans-butane"), alxas.Freedom(only={"torsions": [(1, 2)]}, keep_symmetry=False))
+    turned = phase.moves.displaced(phase.geometry.start, np.ones((1, 1)))[0]
+    assert phase.separation(phase.geometry.start, turned) > 0.02
+
+
 def test_equal_bonds_are_one_piece_of_knowledge():
     def curvature(atoms):
         geometry, freedom = Geometry(atoms), alxas.Freedom()

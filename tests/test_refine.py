@@ -1,14 +1,18 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from ase import Atoms
 from ase.build import molecule
 from scans import feff_chi, synthetic_scan, tetrahedron
 from scipy.ndimage import gaussian_filter1d
 
 import alxas
+from alxas.fitting.verdict import WORST_PULL, prior_objections
+from alxas.refine.bench import Equipment
 
 QUICK = ["refine.chains=6", "refine.steps=15", "refine.final_steps=45", "loop.budget=4", "loop.batch=4"]
 
@@ -105,6 +109,7 @@ def test_a_window_too_short_to_fix_a_distance_is_refused(cli, library):
     label.site.atoms.write("start.xyz", format="xyz")
     command = "refine", "start.xyz", "--target", "target.dat", "--absorber", "O", "-o", "run"
     assert "too little to fix a distance" in cli(*command, "--window", 530, 555, fails=True)
+    assert "in the file's eV" in cli(*command, "--window", 3, 14, fails=True)
     assert "has no EXAFS" in cli(*command, "--use", "exafs", fails=True)
 
 
@@ -165,7 +170,35 @@ def test_a_whole_scan_gives_shells_curves_and_a_report(cli, workers):
     tetrahedron("GeF4", 1.67).write("hopeless.xyz")
     cli("refine", "hopeless.xyz", "--target", "scan.dat", "--absorber", "Ge", "-o", "survey")
     summary = json.loads(Path("survey/summary.json").read_text())
-    assert (summary["fit_ok"], summary["feff_runs"]) == (False, 1)
+    assert (summary["fit_ok"], summary["feff_runs"]) == (False, 0)
 
     np.savetxt("scan.dat", np.loadtxt("scan.dat") + np.array([4, 0]))
     assert "the scans and their references" in cli(*command, fails=True)
+
+
+def test_a_jump_of_feff_does_not_strain_the_structure(workers, tmp_path):
+    """FEFF builds hydrogen's potential around the nearest one. In CH₂=N–CH₃ that may be on either carbon."""
+    carbons = [[1.27, 0, 0], [-0.657, 1.293, 0]]
+    hydrogens = [[1.82, -0.94, 0], [1.89, 0.91, 0], [0.03, 2.16, 0], [-1.32, 1.36, 0.87], [-1.32, 1.36, -0.87]]
+    hidden = Atoms("NC2H5", [[0, 0, 0], *carbons, *hydrogens])
+    start = hidden.copy()
+    start.positions[[1, 3, 4], 0] += 0.05
+    assert [atoms.get_distances(0, range(3, 8)).argmin() < 2 for atoms in (hidden, start)] == [True, False]
+    feff = alxas.Feff(workers)
+    scan = alxas.Measurement(measure(feff.submit(alxas.Site(hidden, 0)).result()), "N")
+    refiner = alxas.Refiner(start, [scan], alxas.Freedom(only={"bonds": [(0, 1), (0, 2)]}))
+    with alxas.RunFolder(tmp_path) as folder:
+        problem = refiner.problem([Equipment([alxas.load_model("scattering", "N")], feff, folder)])
+        problem.begin()
+        on_wrong_side = problem.fit()
+        problem.try_other_choices(0, np.random.default_rng(0))
+    assert problem.peak.log_evidence > on_wrong_side.log_evidence + 5
+    result = refiner.result(problem)
+    assert result.fit_ok
+    assert result.structure.get_distances(0, [1, 2]) == pytest.approx(hidden.get_distances(0, [1, 2]), abs=0.015)
+
+    bent = result.fit.estimate.states[0].copy()
+    bent[3:8] += 0.2 * (bent[3:8] - bent[[1, 1, 2, 2, 2]])
+    strained = replace(result.fit.expansion, estimate=result.fit.estimate.with_state(0, bent))
+    assert np.abs(refiner.phases[0].restraints.residuals(bent[None])).max() < WORST_PULL
+    assert "strain" in prior_objections(replace(result.fit, expansion=strained))[-1]

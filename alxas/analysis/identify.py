@@ -11,16 +11,17 @@ from ase import Atoms
 from alxas.errors import AlxasError
 from alxas.fitting.scan import Use
 from alxas.fitting.settings import Freedom
+from alxas.physics.dense import SolveFailed
+from alxas.refine.bench import StructureFailed
 from alxas.refine.laboratory import Laboratory
 from alxas.refine.measurement import Measurement, Observation
 from alxas.refine.problem import Problem, compute_together
 from alxas.refine.refinement import Refiner
 from alxas.refine.result import Refinement
+from alxas.refine.rivals import TOO_CLOSE
 from alxas.structures.sites import geometry_key
 
 MOST_CANDIDATES = 100
-TOO_CLOSE = 3.0
-"""In the logarithm of the evidence. At odds under 20 to 1, the scan does not tell two candidates apart."""
 _IN_REACH = 10.0  # how far behind the best a survey may be, and yet win on better potentials and the near edge
 
 
@@ -32,7 +33,7 @@ class Candidate:
     """None where it could not be fitted at all."""
     survey_evidence: float = np.nan
     is_refined: bool = False
-    """Whether it got FEFF's self-consistent potentials, or only the survey's."""
+    """Whether FEFF computed it, or it got only the survey."""
     fault: str = ""
     """Why it could not be fitted."""
 
@@ -67,6 +68,11 @@ class Identification:
         first, *others = self.candidates
         return [one.name for one in others if one.fits and first.log_evidence - one.log_evidence < TOO_CLOSE]
 
+    @property
+    def untried(self) -> list[str]:
+        """Those that could not be fitted at all. Any of them might have been better than the best."""
+        return [candidate.name for candidate in self.candidates if candidate.fault]
+
     def table(self) -> pd.DataFrame:
         """Evidences are logarithms, counted from the highest. Only those in one column compare."""
         table = pd.DataFrame(
@@ -98,7 +104,7 @@ def identify(
 ) -> Identification:
     """Refines each named structure against the scan, and ranks them by evidence.
 
-    Where the scan has EXAFS, all get a survey first, and only the contenders get full runs of FEFF.
+    Where the scan has EXAFS, all get a survey first, and only the contenders get runs of FEFF.
     """
     check_candidates(structures, freedom)
     observation = Observation.of(measurement, edge, (), use, temperature)
@@ -128,7 +134,7 @@ def _standing(candidate: Candidate) -> tuple[bool, bool, float]:
 
 
 class _Trial:
-    """One candidate on its way through the two stages. Whatever goes wrong with it becomes its remark."""
+    """One candidate on its way through the two stages. A fault of its own becomes its remark."""
 
     refiner: Refiner
 
@@ -140,16 +146,20 @@ class _Trial:
         """Its fit, for as long as it waits to be refined."""
 
     def survey(self, observation: Observation, freedom: Freedom | None) -> None:
-        with self._noting_faults():
+        with self._noting_faults((AlxasError,)):
             # All are scored on the same points, so no candidate's own elements may end the range.
             self.refiner = Refiner(
                 self.atoms, [observation.measurement], freedom, edge=observation.scan.edge,
                 use=observation.use, temperature=observation.temperature, elements=(),
             )  # fmt: skip
+        if self.candidate.fault:
+            return
+        with self._noting_faults():
             folder_name = f"{self.candidate.name[:60]}-{geometry_key(self.atoms)[:8]}"
             self.problem = problem = self.refiner.problem([self.refiner.equipment(0, self.laboratory, folder_name)])
             if fit := problem.survey():
-                self.candidate = replace(self.candidate, refinement=self._result(), survey_evidence=fit.log_evidence)
+                survey = Refinement.of(fit, problem.observations, self.refiner.freedom)
+                self.candidate = replace(self.candidate, refinement=survey, survey_evidence=fit.log_evidence)
                 self.problem = None if problem.is_hopeless() else problem
 
     def begin(self) -> None:
@@ -162,19 +172,15 @@ class _Trial:
         with self._noting_faults():
             self.problem.reach = reach
             self.refiner.solve(self.problem, np.random.default_rng(self.laboratory.seed), explore=False)
-            self.candidate = replace(self.candidate, refinement=self._result(), is_refined=True)
+            self.candidate = replace(self.candidate, refinement=self.refiner.result(self.problem), is_refined=True)
         self.problem = None
 
-    def _result(self) -> Refinement:
-        assert self.problem
-        assert self.problem.last
-        return Refinement.of(self.problem.last, self.problem.observations, self.refiner.freedom)
-
     @contextmanager
-    def _noting_faults(self) -> Iterator[None]:
+    def _noting_faults(self, kinds: tuple[type[AlxasError], ...] = (StructureFailed, SolveFailed)) -> Iterator[None]:
+        """A fault of the set-up, such as a full disk, is not the candidate's, and ends the run."""
         try:
             yield
-        except AlxasError as error:
+        except kinds as error:
             self.candidate = replace(self.candidate, refinement=None, survey_evidence=np.nan, fault=str(error))
             self.problem = None
 

@@ -15,6 +15,7 @@ from alxas.fitting.parameters import Estimate, Prior
 from alxas.fitting.scan import Use
 from alxas.fitting.settings import Freedom
 from alxas.loop.run_folder import damaged
+from alxas.refine.bench import StructureFailed
 from alxas.refine.laboratory import Laboratory
 from alxas.refine.measurement import Measurement, Observation
 from alxas.refine.problem import Problem
@@ -102,19 +103,26 @@ class Series:
         except AlxasError as error:
             return {"fit_ok": False, "remark": str(error).removeprefix(f"{name}: ")}
         self.edge = observation.scan.edge
+        refiner, problem = self._opened = self._opened or self._open(observation)
         folder = self.laboratory.folder
         key = digest([*self._conditions, *spectrum.content, f"{observation.temperature:g}".encode()], 16)
         file = f"{ROWS}/{key}.json"
         if (row := folder.read(file)) is None:
-            row = _row_of(self._fit(observation))
+            try:
+                row = _row_of(self._fit(refiner, problem, observation))
+            except StructureFailed as error:
+                if not problem.has_begun:  # no other scan would fare better
+                    raise
+                return {"fit_ok": False, "remark": str(error)}
             folder.write(file, row)
         if not isinstance(row, dict) or not {"fit_ok", "remark"} <= row.keys():
             raise damaged(folder.path / file)
         return row
 
-    def _fit(self, observation: Observation) -> Refinement:
+    def _fit(self, refiner: Refiner, problem: Problem, observation: Observation) -> Refinement:
         """Only a fit that is believed becomes the next one's start."""
-        refiner, problem = self._opened = self._opened or self._open(observation)
+        if self._notes.last and not problem.has_begun:
+            problem.resume()
         problem.observe(refiner.within_standards(observation))
         problem.known = {name: Prior.of(*both) for name, both in self._notes.shared.items()}
         result = None
@@ -136,10 +144,7 @@ class Series:
             use=self.use, temperature=observation.temperature,
         )  # fmt: skip
         self.laboratory.folder.fix({"the series' components": digest(map(_content, self.starts)), "edge": self.edge})
-        problem = refiner.problem(refiner.equipment_in(self.laboratory))
-        if self._notes.last:
-            problem.resume()
-        return refiner, problem
+        return refiner, refiner.problem(refiner.equipment_in(self.laboratory))
 
     def _checked(self, problem: Problem) -> Refinement:
         """FEFF runs only where the model's σ asks for it, and never for a scan that does not fit."""
@@ -163,8 +168,7 @@ class Series:
         return self._result(problem)
 
     def _result(self, problem: Problem) -> Refinement:
-        assert problem.last
-        return Refinement.of(problem.last, problem.observations, self.freedom)
+        return Refinement.of(problem.peak, problem.observations, self.freedom)
 
     def _last_estimate(self) -> Estimate | None:
         try:
@@ -213,9 +217,8 @@ def _content(start: Start) -> bytes:
 
 def _has_lost_amplitude(problem: Problem) -> bool:
     """Whether S0² had to fall by over half its σ, as it does when a crystal breaks up."""
-    assert problem.last
     amplitudes = {name: prior for name, prior in problem.known.items() if name.endswith("log_s02")}
-    fitted = problem.last.estimate.parameters
+    fitted = problem.peak.estimate.parameters
     return any(name in fitted and fitted[name] < one.mean - one.width / 2 for name, one in amplitudes.items())
 
 

@@ -80,7 +80,7 @@ class IdentifyExperiment:
         text = [
             "Each candidate was refined, and is ranked by its evidence: the scan's probability under it, against which "
             "any freedom that it had to use counts. A difference of 3 in the logarithm means odds of 20 to 1. The "
-            f"survey fits the EXAFS alone, on quick potentials. The shells and all that follows are of {first.name}.",
+            f"survey fits the EXAFS alone, with no FEFF. The shells and all that follows are of {first.name}.",
             *(f"Not read: {message}" for message in self.unread),
         ]
         headings = {"log_evidence": "ln evidence", "survey_log_evidence": "in the survey"}
@@ -130,7 +130,7 @@ def _fits_drawn(outcome: Outcome, found: Identification) -> list[Figure]:
 
 def _answer(found: Identification, unread: int) -> str:
     first = found.candidates[0]
-    untried = [one.name for one in found.candidates if one.fault]
+    untried = found.untried
     if found.best is None:
         answer = (
             f"None of the candidates fits the scan. The nearest is {first.name}: {first.remark.rstrip('.')}. "

@@ -75,10 +75,6 @@ class Template:
         cards = self.without("XANES", "EGRID")
         return cards.with_card("EXAFS", ["20"]).with_card("CONTROL", ["0", "1", "0", "0", "0", "0"])
 
-    def for_a_survey(self) -> "Template":
-        """Cards that give phase shifts in a second or two: overlapped free atoms, and no multiple scattering."""
-        return self.without("SCF", "FMS", "COREHOLE", "EGRID").with_card("XANES", ["4", "0.2", "1"])
-
     @property
     def radii(self) -> Radii:
         return Radii.of_cards(self.cards)

@@ -1,4 +1,4 @@
-"""What absorbs in a sample: structures, whose spectra are computed, and standards, whose spectra were measured."""
+"""What a component of a sample gives a fit, and the component whose spectrum is computed from a structure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +29,7 @@ _TEMPERATURE_HOLDS = 50.0  # K
 DECAY = 2.7  # above its edge, a level's absorption falls as this power of the energy
 LOG_S02 = Prior.of(np.log(0.9), 0.15)
 _E0_OFFSET = 1.5  # eV
+_STRETCH_PROBE = 1e-6
 _ABSURD = 1e6  # a χ that no step is accepted with. That of a trial far from the peak can overflow
 
 
@@ -159,10 +160,10 @@ class Computed:
 
     def mimicry(self, estimate: Estimate, energy: np.ndarray) -> np.ndarray:
         """(P,) what a structure 1% larger changes near the edge. An error of the theory's energies does the same."""
-        amounts = np.outer([0, 0.01], self.phase.dilation)
+        amounts = np.outer([0, _STRETCH_PROBE], self.phase.dilation)
         states = self.phase.moves.displaced(estimate.states[self.index], amounts)
         here, larger = self.near_edge(estimate[None][np.zeros(2, int)].with_state(self.index, states), energy)
-        return np.asarray(larger - here)
+        return np.asarray((larger - here) * 0.01 / _STRETCH_PROBE)
 
     def fine_structure(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
         assert self.paths
@@ -222,6 +223,8 @@ class Computed:
         return np.asarray((self.scan.position / energy) ** DECAY)
 
     def _has_left(self, solved: NearEdge, estimate: Estimate) -> bool:
+        if solved.solves_trials and not np.array_equal(solved.state, estimate.states[self.index]):
+            return True
         holds = _NEAR_EDGE_HOLDS_BESIDE_EXAFS if self.exafs_inputs else _NEAR_EDGE_HOLDS
         moved = self.phase.separation(solved.state, estimate.states[self.index])
         damped = abs(max(estimate.value(f"{self.name}.disorder"), 0) - solved.disorder)
@@ -236,39 +239,8 @@ class Computed:
             kinds = self.vibrations.kinds_of(self.absorbers.numbers(site.cluster), vectors)
             variances.append(along[kinds] * (1 - np.eye(len(kinds))))
         disorder = max(estimate.value(f"{self.name}.disorder"), 0.0)
-        moves = None if theory.is_quick and not self.exafs_inputs else self.phase.moves
-        return NearEdge.at(theory, self.absorbers, estimate.states[self.index], variances, disorder, moves)
-
-
-@dataclass(frozen=True)
-class Standard:
-    """A measured spectrum, whose energies may have been calibrated a little otherwise.
-
-    Its EXAFS may be a little stronger or weaker in the sample, whose thickness, temperature and grain size differ.
-    """
-
-    name: str
-    scan: Scan
-
-    def priors(self, poorness: float | None, has_exafs: bool) -> Priors:
-        priors = {f"{self.name}.shift": Prior.of(0, 0.3)}
-        if has_exafs:
-            priors[f"{self.name}.log_amplitude"] = Prior.of(0, 0.1)
-            priors[f"{self.name}.further_sigma2"] = Prior.of(0, 0.0015)
-        return priors
-
-    def centred_on(self, estimate: Estimate) -> Self:
-        return self
-
-    def near_edge(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
-        spectrum = self.scan.spectrum
-        return np.asarray(np.interp(energy - batch.parameters[f"{self.name}.shift"], spectrum.energy, spectrum.mu))
-
-    def fine_structure(self, batch: Estimate, energy: np.ndarray) -> np.ndarray:
-        shifted = energy - batch.parameters[f"{self.name}.shift"]
-        chi = np.interp(shifted, self.scan.spectrum.energy, self.scan.fine_structure)
-        damping = 2 * batch.parameters[f"{self.name}.further_sigma2"] * wave_number(energy - self.scan.position) ** 2
-        return np.asarray(chi * np.exp(batch.parameters[f"{self.name}.log_amplitude"] - damping))
+        state, solves_trials = estimate.states[self.index], theory.is_quick and not self.exafs_inputs
+        return NearEdge.at(theory, self.absorbers, state, variances, disorder, self.phase.moves, solves_trials)
 
 
 def _interpolated(values: np.ndarray, k: np.ndarray) -> np.ndarray:

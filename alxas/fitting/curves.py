@@ -11,12 +11,14 @@ from alxas.fitting.optimiser import Fit
 from alxas.fitting.parameters import Estimate
 from alxas.fitting.ranges import BACKGROUND, DRIFT, THEORY, Difference, Exafs, Range, Xanes
 from alxas.fitting.shells import shell_waves
+from alxas.physics.exafs import PATH_RADIUS
 from alxas.spectra.exafs import fourier_matrix, wave_number
 
 K_WEIGHT = 3
 """The power of k by which χ is weighted to be shown and scored. It is the nearest to the weights of the fit itself."""
 DISTANCES = np.arange(0, 7.01, 0.025)
 """Å, on which χ(R) is given."""
+_PHASE_SHIFT = 0.6  # Å, the most by which a peak of χ(R) lies short of its path
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class ExafsCurves(Curves):
     @property
     def farthest_scored(self) -> float:
         """Å, a peak's width below the paths that are left out."""
-        return float(min(5.0, 5.4 - np.pi / (self.k[self.informative - 1] - self.k[0])))
+        return float(min(5.0, PATH_RADIUS - _PHASE_SHIFT - np.pi / (self.k[self.informative - 1] - self.k[0])))
 
     @property
     def _scored(self) -> np.ndarray:

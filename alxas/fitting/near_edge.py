@@ -13,6 +13,7 @@ from alxas.fitting.parameters import distinct_rows
 from alxas.structures.neighbours import Links
 
 _PROBE = 1e-3  # Å
+_FIRST_ORDER_HOLDS = 1e-4  # Å, over which a solve in single precision would give mostly its own rounding
 
 
 class SiteTheory(Protocol):
@@ -38,10 +39,20 @@ class NearEdgeTheory:
     fermi: float  # eV on FEFF's scale
     grid: np.ndarray  # (G,) even, in eV from the Fermi level
     sites: Sequence[SiteTheory]
+    state: np.ndarray
+    """Where `sigma` and `correction` were found."""
+    choices_at: np.ndarray
+    """The state whose discrete choices the sites keep, such as the atom around which an element's potential is built.
+    FEFF's spectrum jumps where one of them changes, and that of the sites does not."""
     sigma: np.ndarray  # (G,) how far the spectra may be from FEFF's
     correction: np.ndarray  # (G,) from the model's spectrum to FEFF's own, where FEFF was last run
     is_quick: bool
-    """Whether every trial geometry can be solved. If not, trials are reached to first order."""
+    """Whether every trial geometry can be solved."""
+
+    def at_rest(self, absorbers: Absorbers, state: np.ndarray) -> np.ndarray:
+        """(G,) the sites' mean spectrum, without disorder or the correction."""
+        spectra = [site.spectra(absorbers.vectors(state, site.cluster)[None], None)[0] for site in self.sites]
+        return np.asarray(absorbers.weights @ spectra)
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,9 @@ class NearEdge:
     """The factor on σ² at which the spectra are solved. Other factors are reached to first order."""
     spectrum: np.ndarray  # (G,) at `state`
     by_disorder: np.ndarray  # (G,)
-    by_state: np.ndarray | None  # (numbers in a state, G); None where every trial is solved
+    by_state: np.ndarray  # (numbers in a state, G)
+    solves_trials: bool
+    """If not, other states are reached to first order."""
 
     @classmethod
     def at(
@@ -64,10 +77,10 @@ class NearEdge:
         state: np.ndarray,
         variances: Sequence[np.ndarray],
         disorder: float,
-        moves: Moves | None,
+        moves: Moves,
+        solves_trials: bool,
     ) -> "NearEdge":
-        """With `moves`, it is expanded along their coordinates."""
-        probes = moves.displaced(state, _PROBE * np.eye(moves.count)) if moves else np.empty((0, *state.shape))
+        probes = moves.displaced(state, _PROBE * np.eye(moves.count))
         spectrum, slopes = np.zeros(len(theory.grid)), np.zeros((1 + len(probes), len(theory.grid)))
         for site, sigma2, weight in zip(theory.sites, variances, absorbers.weights, strict=True):
             vectors = absorbers.geometry.vectors(np.concatenate([state[None], probes]), site.cluster)
@@ -77,14 +90,14 @@ class NearEdge:
             spectrum += weight * own
             slopes += weight * own_slopes
         steps = (probes - state).reshape(len(probes), state.size) / _PROBE
-        by_state = np.linalg.pinv(steps, rcond=1e-3) @ slopes[1:] if moves else None
-        return cls(theory, absorbers, state, variances, disorder, spectrum, slopes[0], by_state)
+        by_state = np.linalg.pinv(steps, rcond=1e-3) @ slopes[1:]
+        return cls(theory, absorbers, state, variances, disorder, spectrum, slopes[0], by_state, solves_trials)
 
     def spectra(self, states: np.ndarray, disorder: np.ndarray) -> np.ndarray:
         """(B, G) for states (B, N + 3, 3) and factors (B, 1) on σ²."""
-        if self.by_state is None:
+        if self.solves_trials and np.abs(states - self.state).max() > _FIRST_ORDER_HOLDS:
             rows, which = distinct_rows(states)
-            solved = self._solved(states[rows], self.disorder)[which]
+            solved = self._solved(states[rows])[which]
         else:
             solved = self.spectrum + (states - self.state).reshape(len(states), -1) @ self.by_state
         return np.asarray(solved + (disorder - self.disorder) * self.by_disorder + self.theory.correction)
@@ -95,11 +108,11 @@ class NearEdge:
 
     @cached_property
     def _at_rest(self) -> np.ndarray:
-        return np.asarray(self._solved(self.state[None], 0.0)[0])
+        return self.theory.at_rest(self.absorbers, self.state)
 
-    def _solved(self, states: np.ndarray, disorder: float) -> np.ndarray:
+    def _solved(self, states: np.ndarray) -> np.ndarray:
         spectra = [
-            site.spectra(self.absorbers.geometry.vectors(states, site.cluster), disorder * sigma2)
+            site.spectra(self.absorbers.geometry.vectors(states, site.cluster), self.disorder * sigma2)
             for site, sigma2 in zip(self.theory.sites, self.variances, strict=True)
         ]
         return np.tensordot(self.absorbers.weights, spectra, 1)

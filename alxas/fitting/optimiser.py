@@ -10,7 +10,8 @@ from alxas.fitting.parameters import Estimate
 from alxas.fitting.phase import deviations
 from alxas.fitting.posterior import Expansion, Posterior
 
-_DAMPINGS = np.array([0, 1, 10, 100, 1e3, 1e4])
+_DAMPINGS = np.array([0, 1, 10, 100, 1e3, 1e4, 1e6])
+_SHARES = np.array([0.5, 0.2])  # of the undamped step, for a valley that is too curved for any damping
 _TYPICAL_MOVE = 0.1  # Å, by which coordinates are put on the scale of the parameters
 _NEGLIGIBLE_GAIN = 0.01  # in the logarithm of the posterior, for each coordinate: a step of 0.14 σ
 _MOST_ITERATIONS = 30
@@ -46,6 +47,12 @@ class Fit:
         narrowing = np.linalg.slogdet(self.curvature)[1] - np.linalg.slogdet(self.expansion.prior_curvature)[1]
         return float(sum(noise.log_normaliser for noise in self.posterior.noises) - self.cost - narrowing / 2)
 
+    def determined(self, phase: int) -> float:
+        """How many of a phase's coordinates the scans decide (MacKay, Neural Comput. 4, 415, 1992)."""
+        block = np.ix_(*[self.posterior.rows_of(phase)] * 2)
+        left_to_prior = np.linalg.inv(self.curvature)[block] @ self.expansion.prior_curvature[block]
+        return float(len(left_to_prior) - left_to_prior.trace())
+
     def scatter(
         self, quantities: Callable[[Estimate], np.ndarray], before: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -61,11 +68,11 @@ class Fit:
         return values, np.linalg.norm(changes, axis=0)
 
 
-def fit(posterior: Posterior, guess: Estimate) -> Fit:
+def fit(posterior: Posterior, guess: Estimate, most_steps: int = _MOST_ITERATIONS) -> Fit:
     """Levenberg–Marquardt. Between its steps the theory is centred anew and the errors' sizes are estimated again,
     so that a fit which starts far off is led by what it can already explain."""
     present = settled(posterior, guess)
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(most_steps):
         estimate, gain = _step(present.posterior, present.expansion)
         if gain < _NEGLIGIBLE_GAIN * max(posterior.coordinates, 2):
             break
@@ -107,7 +114,9 @@ def _step(posterior: Posterior, expansion: Expansion) -> tuple[Estimate, float]:
     gradient, curvature = posterior.derivatives(expansion)
     metric = np.diag(np.where(np.arange(len(gradient)) < posterior.coordinates, _TYPICAL_MOVE**-2, 1))
     steps = -np.linalg.solve(curvature + _DAMPINGS[:, None, None] * metric, gradient[:, None])[..., 0]
-    trials = posterior.moved(expansion.estimate, np.vstack([np.zeros_like(gradient), steps, steps[:1] / 2]))
+    trials = posterior.moved(
+        expansion.estimate, np.vstack([np.zeros_like(gradient), steps, np.outer(_SHARES, steps[0])])
+    )
     costs = posterior.cost(trials)
     return trials[int(costs.argmin())], float(costs[0] - costs.min())
 

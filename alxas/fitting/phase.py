@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from ase import Atoms
+from scipy.spatial.distance import pdist
 
 from alxas.errors import AlxasError
 from alxas.fitting.constraints import kept_symmetry
@@ -16,6 +17,8 @@ from alxas.structures.symmetry import symmetrised
 
 _PROBE = 0.005  # Å
 _WIDEST = 0.4  # Å, the width given to directions that nothing restrains, such as a torsion
+_DRAW_SPREAD = 0.6  # of the prior's width
+_WIDEST_DRAW = 0.1  # Å
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,11 @@ class Phase:
         gradient += (energies[ahead] - energies[behind]) / (2 * _PROBE)
         return gradient, curvature + vectors * np.abs(values) @ vectors.T
 
+    def draws_near(self, state: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, N + 3, 3) states around this one, as a structure may be off before any scan is seen."""
+        axes = deviations(self.expansion(state)[1] + np.eye(self.moves.count) / _WIDEST_DRAW**2)
+        return self.moves.displaced(state, _DRAW_SPREAD * rng.normal(size=(count, len(axes))) @ axes)
+
     @cached_property
     def dilation(self) -> np.ndarray:
         """(M,) the amounts of the coordinates that come closest to scaling the structure by 1 + ε, per unit of ε."""
@@ -69,8 +77,16 @@ class Phase:
         return np.asarray(np.linalg.lstsq((probed - lengths).T / _PROBE, lengths, rcond=0.01)[0])
 
     def separation(self, one: np.ndarray, other: np.ndarray) -> float:
-        """How far two states are apart: the largest change of a bond, an angle's span or a contact, as a share."""
-        before, after = self.geometry.lengths(np.array([one, other]), self.restraints.springs)
+        """How far two states are apart: the largest change of a bond, an angle's span or a contact, as a share.
+
+        A turn about a bond changes none of these, so in a molecule all distances between heavy atoms count too.
+        """
+        states = np.array([one, other])
+        lengths = self.geometry.lengths(states, self.restraints.springs)
+        if not self.geometry.periodic:
+            heavy = states[:, :-3][:, self.geometry.atoms.numbers > 1]
+            lengths = np.hstack([lengths, [pdist(positions) for positions in heavy]])
+        before, after = lengths
         return float(np.abs(after / before - 1).max(initial=0))
 
 

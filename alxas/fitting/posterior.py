@@ -14,7 +14,6 @@ from alxas.fitting.ranges import THEORY, Exafs, Range, Xanes
 from alxas.fitting.sample import Sample
 
 _PROBE = 1e-5  # Å
-_SOLVED_PROBE = 2e-3  # Å, where each probe is solved in single precision
 _PARAMETER_PROBE = 1e-4  # of a prior's width
 _AT_ONCE = 512
 _FIRST_ERROR = 0.05  # of the near-edge theory, until it has been estimated
@@ -39,6 +38,14 @@ class Target:
         return sizes[-1].get(THEORY, _FIRST_ERROR) if sizes else None
 
     @property
+    def model_tolerance(self) -> float | None:
+        """The model's σ, in μ, that FEFF's own error and the scan's noise hide; None where no near edge is fitted."""
+        if (error := self.near_edge_error) is None:
+            return None
+        noise = min(float(np.median(one.points.noise)) for one in self.ranges if isinstance(one, Xanes))
+        return float(np.hypot(error / 2, 2 * noise))
+
+    @property
     def poorness(self) -> float | None:
         """From 0 for a near-edge theory that is exact, to 1 for one that misses a tenth of the fine structure or more,
         as it does in measured scans. The few peaks below an EXAFS range are too few to tell, and count as poor."""
@@ -60,13 +67,13 @@ class Target:
         return self.with_sizes(other.sizes if other else {})
 
     def with_sizes(self, sizes: dict[str, dict[str, float]]) -> "Target":
-        noises = [Noise(one.points.noise, sizes=sizes.get(type(one).__name__, {})) for one in self.ranges]
+        noises = [Noise(one.points.noise, sizes=sizes.get(one.kind, {})) for one in self.ranges]
         return replace(self, noises=noises)
 
     @property
     def sizes(self) -> dict[str, dict[str, float]]:
         """Those of its errors, for each kind of range."""
-        return {type(one).__name__: dict(noise.sizes) for one, noise in self.with_noises()}
+        return {one.kind: dict(noise.sizes) for one, noise in self.with_noises()}
 
     @property
     def priors(self) -> Priors:
@@ -149,9 +156,7 @@ class Posterior:
         return np.asarray(np.nan_to_num(costs, nan=np.inf, posinf=np.inf))
 
     def expansion(self, estimate: Estimate) -> Expansion:
-        computed = [one for target in self.targets for one in target.sample.computed]
-        probe = _SOLVED_PROBE if any(one.solved and one.solved.by_state is None for one in computed) else _PROBE
-        probes = np.where(np.arange(self.directions) < self.coordinates, probe, _PARAMETER_PROBE)
+        probes = np.where(np.arange(self.directions) < self.coordinates, _PROBE, _PARAMETER_PROBE)
         residuals = self.residuals(self.moved(estimate, np.vstack([np.zeros_like(probes), np.diag(probes)])))
         of_phases = [phase.expansion(state) for phase, state in zip(self.phases, estimate.states, strict=True)]
         pulled = pulls(estimate[None], self.priors)[0]

@@ -1,15 +1,16 @@
 """The ranges of a scan, each with the curve that is fitted to it and the ways in which that curve may be off."""
 
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from alxas.fitting.components import Computed, Standard
+from alxas.fitting.components import Computed
 from alxas.fitting.noise import Part, rough, scaled, smooth, white_noise
 from alxas.fitting.parameters import Estimate, Prior, Priors
 from alxas.fitting.sample import Sample
 from alxas.fitting.scan import K_SPLIT, Points
+from alxas.fitting.standard import Standard
 from alxas.physics.exafs import PATH_RADIUS
 from alxas.spectra.exafs import EV_PER_K2, energy_at, wave_number
 
@@ -26,6 +27,9 @@ _NEAR = 40.0  # eV above the edge, where peaks are twice as wide and half as hig
 
 
 class Range(Protocol):
+    kind: ClassVar[str]
+    """Its name in a saved result."""
+
     @property
     def points(self) -> Points: ...
 
@@ -40,6 +44,7 @@ class Range(Protocol):
 
 @dataclass(frozen=True)
 class Exafs:
+    kind: ClassVar[str] = "Exafs"
     points: Points
     position: float  # eV, of the edge
 
@@ -113,6 +118,7 @@ class Exafs:
 
 @dataclass(frozen=True)
 class Xanes:
+    kind: ClassVar[str] = "Xanes"
     points: Points
     position: float  # eV, of the edge
     name: str
@@ -166,6 +172,7 @@ class Xanes:
 class KnownState(Xanes):
     """The scan of a state whose structure is known. It fixes the instrument for a `Difference`."""
 
+    kind: ClassVar[str] = "KnownState"
     computed: np.ndarray = field(kw_only=True)  # (G,) FEFF's spectrum of that state, on the theory's grid
 
     def curves(self, sample: Sample, batch: Estimate) -> np.ndarray:
@@ -182,6 +189,7 @@ class KnownState(Xanes):
 class Difference(Xanes):
     """A scan less that of a known state, in which much of the theory's error cancels."""
 
+    kind: ClassVar[str] = "Difference"
     known: KnownState = field(kw_only=True)
     fraction: float | None = field(kw_only=True)
     """The share of the sample that has changed; None fits it."""

@@ -33,6 +33,8 @@ _KNOT_SPACING = np.pi  # 1/Å, for a background up to 0.5 Å (Newville and other
 _BEFORE_NEXT_EDGE = 30.0  # eV, for its lifetime's tail, its pre-edge peaks and its chemical shift
 _MOST_NEAR_EDGE_POINTS = 300
 FEWEST_POINTS = 15
+_STRETCH, _MEMORY = 0.6, 3.0  # 1/Å, in the search for a foreign edge
+_FOREIGN_STEP = 4.0  # times the largest step before it
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def _foreign_edge(spectrum: Spectrum, position: float, end: float) -> float:
     the 3/Å before it held and any that noise can make, is no fine structure.
     """
     k = np.arange(K_SPLIT, wave_number(end - position), _K_STEP)
-    stretch, memory, factor = 12, 60, 4.0
+    stretch, memory = round(_STRETCH / _K_STEP), round(_MEMORY / _K_STEP)
     if len(k) < 3 * stretch + memory:
         return np.inf
     mu = np.interp(position + energy_at(k), spectrum.energy, spectrum.mu)
@@ -128,6 +130,6 @@ def _foreign_edge(spectrum: Spectrum, position: float, end: float) -> float:
     for index in range(stretch + memory // 2, len(steps)):
         earlier = steps[max(index - stretch - memory, 0) : index - stretch]
         trend = np.median(earlier)
-        if abs(steps[index] - trend) > factor * max(np.abs(earlier - trend).max(), noise[index], 1e-3):
+        if abs(steps[index] - trend) > _FOREIGN_STEP * max(np.abs(earlier - trend).max(), noise[index], 1e-3):
             return position + float(energy_at(k[index + stretch])) - _BEFORE_NEXT_EDGE
     return np.inf

@@ -6,6 +6,7 @@ those that are left out may reach the usual tenth of the highest peak.
 """
 
 import numpy as np
+from scipy.special import chdtrc
 
 from alxas.fitting.components import LOG_S02
 from alxas.fitting.curves import ExafsCurves, NearEdgeCurves
@@ -23,10 +24,9 @@ WORST_PULL = 3.5
 """Widths of a prior. Of a hundred Gaussian numbers, one passes this in one fit of twenty."""
 
 _WORST_AMPLITUDE_PULL = 2.33
-"""S0² is all that tells four neighbours from six, so it is held to 1 in 100 on each side: 0.63 to 1.28."""
+"""S0² is all that tells four neighbours from six, so it is held to 1 in 100 on each side."""
 
 _OF_EXAFS = {
-    "log_s02": "an amplitude S0² (another number of neighbours, or a sample that is too thick)",
     "s02_phase": "a phase of S0²",
     "loss": "a mean free path",
     "e0": "an edge energy",
@@ -44,18 +44,21 @@ def exafs_objection(curves: ExafsCurves) -> str | None:
     distance, excess = curves.worst_peak(_WORST_RESIDUAL, USUAL_PATH_ERROR)
     peak = f"leaves a peak at {distance:.1f} Å in |χ(R)| unexplained"
     if curves.missed > MOST_MISSED_EXAFS:
-        share = min(curves.missed, 1)
-        return f"the best fit misses {share:.0%} of the EXAFS (theory accounts for {MOST_MISSED_EXAFS:.0%}) and {peak}"
+        limit = f"a right structure misses at most {MOST_MISSED_EXAFS:.0%}"
+        return f"the best fit misses {min(curves.missed, 1):.1%} of the EXAFS, where {limit}, and {peak}"
     if curves.theory_error > WORST_PATH_ERROR:
-        error = curves.theory_error
-        return f"the best fit needs paths that are {error:.0%} off (theory allows {WORST_PATH_ERROR:.0%}) and {peak}"
+        limit = f"a right structure needs at most {WORST_PATH_ERROR:.1%}"
+        return f"the best fit needs paths that are {curves.theory_error:.1%} off, where {limit}, and {peak}"
     if excess > 1:
         return f"the best fit {peak}"
     # The fit shares a wrong amplitude between S0² and the paths' errors, and each alone may stay within its limit.
     width = np.hypot(LOG_S02.width, USUAL_PATH_ERROR)
     least, most = np.exp(LOG_S02.mean + width * _WORST_AMPLITUDE_PULL * np.array([-1, 1]))
     if curves.s02 and not least <= (needed := curves.s02 * curves.gain) <= most:
-        return f"the scan needs {_OF_EXAFS['log_s02']} of {needed:.2f}, where physics allows {least:.2f} to {most:.2f}"
+        return (
+            f"the scan needs an amplitude S0² of {needed:.2f}, where physics allows {least:.2f} to {most:.2f} "
+            "(another number of neighbours, or a sample that is too thick)"
+        )
     return None
 
 
@@ -65,9 +68,8 @@ def near_edge_objection(curves: NearEdgeCurves) -> str | None:
     where = f"and is farthest off at {worst:.1f} eV"
     r_factor = curves.r_factor(curves.refined) * (1 - curves.residual_over_noise**-2)
     if r_factor > WORST_R_FACTOR and not curves.is_difference:
-        return (
-            f"the best fit has an R-factor of {r_factor:.3f}, where theory accounts for {WORST_R_FACTOR:.2f}, {where}"
-        )
+        limit = f"a right structure has at most {WORST_R_FACTOR:.2f}"
+        return f"the best fit has an R-factor of {r_factor:.3f}, where {limit}, {where}"
     if curves.missed > MOST_MISSED_NEAR_EDGE:
         return f"the best fit misses {min(curves.missed, 1):.0%} of the near edge's fine structure, {where}"
     return None
@@ -81,14 +83,23 @@ def prior_objections(fit: Fit) -> list[str]:
         for name, prior in target.priors.items():
             kind = name.rpartition(".")[2]
             pulls = (fit.estimate.parameters[name] - prior.mean) / prior.width
-            limit = _WORST_AMPLITUDE_PULL if kind == "log_s02" else WORST_PULL
-            if kind in meanings and (pulls if kind in _BLURS else np.abs(pulls)).max() > limit:
+            if kind in meanings and (pulls if kind in _BLURS else np.abs(pulls)).max() > WORST_PULL:
                 needs.append(meanings[kind])
     objections = [f"the fit needs {' and '.join(dict.fromkeys(needs))} far from what physics allows"] if needs else []
     fractions, sigmas = fit.measured(fit.posterior.targets[0].sample.fractions)
     if (fractions < -np.hypot(WORST_PULL * sigmas, USUAL_PATH_ERROR)).any():
         objections.append(f"the fit needs a share of {fractions.min():.2f} of component {fractions.argmin() + 1}")
-    for phase, state in zip(fit.posterior.phases, fit.estimate.states, strict=True):
-        if np.abs(phase.restraints.residuals(state[None])).max(initial=0) > WORST_PULL:
-            objections.append("the fit had to strain the starting structure's bonding far beyond the restraints")
+    if any(_is_strained(fit, phase) for phase in range(len(fit.posterior.phases))):
+        objections.append("the fit had to strain the starting structure's bonding far beyond the restraints")
     return objections
+
+
+def _is_strained(fit: Fit, phase: int) -> bool:
+    """Whether one restraint is pulled too far, or all together are.
+
+    Only the coordinates that the scans decide have reason to leave the start, so the pulls' squares add up to a χ²
+    with that many degrees of freedom. A fit on a false peak bends the others too.
+    """
+    pulls = fit.posterior.phases[phase].restraints.residuals(fit.estimate.states[phase][None])
+    chance = chdtrc(max(fit.determined(phase), 1), np.square(pulls).sum())
+    return bool(np.abs(pulls).max(initial=0) > WORST_PULL or chance < chdtrc(1, WORST_PULL**2))

@@ -1,1 +1,1 @@
-"""Structure refinement: moves, restraints, the objective and the Monte Carlo."""
+"""A refinement as a run: FEFF, the models and the folder, around the fit of `alxas.fitting`."""

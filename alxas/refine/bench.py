@@ -1,14 +1,14 @@
 """One structure's share of a run: its FEFF, its labels, its models and its folder."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
 from alxas.dataset.labels import Failure, Label, Result
-from alxas.dataset.store import Store
 from alxas.errors import AlxasError
 from alxas.fitting.absorbers import Absorbers
 from alxas.fitting.near_edge import NearEdgeTheory
@@ -18,21 +18,26 @@ from alxas.loop.settings import LoopSettings
 from alxas.models.by_absorber import ByAbsorber
 from alxas.models.exafs import exafs_inputs
 from alxas.models.model import DifferentiableModel
+from alxas.models.pretrained.model import Pretrained
 from alxas.oracle.feff import Feff
 from alxas.oracle.labeller import Labeller
 from alxas.physics.exafs import ExafsInputs
 from alxas.progress import SILENT, Progress
-from alxas.refine.theories import energy_grid, near_edge_theory
+from alxas.refine.theories import energy_grid, near_edge_theory, with_choices_at
 from alxas.structures.sites import Site, sites_of
 
 MOST_SITES = 40
-NOTES, SURVEY = "refinement.json", "survey.sqlite"
+NOTES = "refinement.json"
 _VERSION = 1
 _CHECK_HOLDS = 0.004
 """The share by which a bond may differ from the geometry that FEFF computed. So small a change moves the phase shifts
 by less than the theory's own error, and the model follows it."""
 _CURVES_HOLD = 0.015
 """The share beyond which EXAFS phase shifts put a distance 0.001 Å off, and a held cluster is no longer FEFF's."""
+
+
+class StructureFailed(AlxasError):
+    """FEFF or the model cannot do one structure. The set-up is sound, and others may be tried."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,6 @@ class _Held:
     """A near-edge theory, and what it was made from."""
 
     theory: NearEdgeTheory
-    state: np.ndarray
     trained_on: object
     labels: list[Label]
 
@@ -77,14 +81,6 @@ def absorbers_of(phase: Phase, absorber: str) -> Absorbers:
     return Absorbers(phase.geometry, [indices[row] for row in rows], counts / len(indices))
 
 
-def feff_runs_in(folder: RunFolder) -> int:
-    """The surveys' included."""
-    if not (folder.path / SURVEY).exists():
-        return folder.store.runs()
-    with Store(folder.path / SURVEY) as survey:
-        return folder.store.runs() + survey.runs()
-
-
 class Bench:
     def __init__(self, phase: Phase, absorbers: Mapping[str, Absorbers], equipment: Equipment) -> None:
         self.phase = phase
@@ -106,17 +102,18 @@ class Bench:
 
     @property
     def feff_runs(self) -> int:
-        return feff_runs_in(self.equipment.folder)
+        return self.equipment.folder.store.runs()
 
     def sites(self, state: np.ndarray) -> list[Site]:
         return [site for absorbers in self.absorbers.values() for site in absorbers.sites(state)]
 
     def survey(self) -> None:
-        """EXAFS inputs for the start from overlapped free atoms, which take FEFF a second or two."""
-        oracle = self.equipment.oracle
-        quick = Feff(oracle.workers, oracle.settings, template=oracle.template.for_a_survey())
-        with Store(self.equipment.folder.path / SURVEY) as store, Labeller(quick, store) as labeller:
-            self._take_exafs(labeller.label(self.sites(self.phase.geometry.start), self.equipment.progress))
+        """EXAFS inputs for the start with no FEFF, from the pretrained model; none for an absorber that it refuses."""
+        for absorber, absorbers in self.absorbers.items():
+            with suppress(AlxasError):
+                model = Pretrained(absorber, edge=self.equipment.oracle.template.edge)
+                sites = absorbers.sites(self.phase.geometry.start)
+                self.exafs_inputs[absorber] = [model.exafs_inputs(site) for site in sites]
 
     def begin(self, state: np.ndarray) -> None:
         """Has FEFF compute this state, or the one that the run began with, and makes sure that the models know it."""
@@ -140,9 +137,8 @@ class Bench:
         """Whether the state is so far from FEFF's last that the EXAFS phase shifts, which no model moves, are stale."""
         return self.computed is None or self.phase.separation(self.computed, state) > _CURVES_HOLD
 
-    def is_unsure(self, site: Site, theory_error: float) -> bool:
-        """A run of FEFF cannot improve a fit where the model is far closer to FEFF than FEFF is to the scan."""
-        return bool(self.surrogate.refusal(site) or self.surrogate.predict([site]).uncertainty[0] > theory_error / 2)
+    def is_unsure(self, site: Site, tolerance: float) -> bool:
+        return bool(self.surrogate.refusal(site) or self.surrogate.predict([site]).uncertainty[0] > tolerance)
 
     def check(self, state: np.ndarray) -> None:
         """Has FEFF compute this state or, should it fail just there, one that differs by less than any error bar."""
@@ -154,23 +150,30 @@ class Bench:
                 self.notes.computed.append(trial.tolist())
                 self.save_notes()
                 return
-        raise AlxasError(f"FEFF failed on the refined structure, so there is no checked result: {failures[0].reason}")
+        raise StructureFailed(f"FEFF failed on the refined structure, which is left unchecked: {failures[0].reason}")
 
     def compute(self, sites: list[Site], which: str) -> list[Label]:
         results = self._results(sites)
         if failure := next((one for one in results if isinstance(one, Failure)), None):
-            raise AlxasError(f"FEFF failed on atom {failure.site.index} of the {which} structure: {failure.reason}")
+            where = f"atom {failure.site.index} of the {which} structure"
+            raise StructureFailed(f"FEFF failed on {where}: {failure.reason}")
         return [one for one in results if isinstance(one, Label)]
 
-    def theory(self, absorber: str, state: np.ndarray) -> NearEdgeTheory:
-        """For a fit near this state. It stays the same object for as long as it holds."""
+    def theory(self, absorber: str, state: np.ndarray, choices_at: np.ndarray | None = None) -> NearEdgeTheory:
+        """For a fit near this state. It stays the same object for as long as it holds.
+
+        FEFF's discrete choices are those of the state `choices_at`, and by default those of one near the fit.
+        """
+        model, absorbers, labels = self.surrogate.models[absorber], self.absorbers[absorber], self.labels[absorber]
         if not self.holds(absorber, state):
-            model, labels = self.surrogate.models[absorber], self.labels[absorber]
             computed = self.computed if self.is_checked(state) else None
             held_at, checks = (state, None) if computed is None else (computed, labels)
-            theory = near_edge_theory(model, self.absorbers[absorber], held_at, checks, *self.grids[absorber])
-            self._held[absorber] = _Held(theory, held_at, model.trained_on, labels)
-        return self._held[absorber].theory
+            theory = near_edge_theory(model, absorbers, held_at, checks, *self.grids[absorber])
+            self._held[absorber] = _Held(theory, model.trained_on, labels)
+        held = self._held[absorber]
+        theory = with_choices_at(held.theory, model, absorbers, held.theory.state if choices_at is None else choices_at)
+        self._held[absorber] = replace(held, theory=theory)
+        return theory
 
     def holds(self, absorber: str, state: np.ndarray) -> bool:
         """Whether the last theory was made near this state, from the model and the labels as they are now."""
@@ -179,7 +182,7 @@ class Bench:
             held is not None
             and held.trained_on is self.surrogate.models[absorber].trained_on
             and held.labels is self.labels[absorber]
-            and self.phase.separation(held.state, state) <= _CURVES_HOLD
+            and self.phase.separation(held.theory.state, state) <= _CURVES_HOLD
         )
 
     def save_notes(self) -> None:
@@ -206,14 +209,9 @@ class Bench:
     def _take(self, results: Sequence[Result]) -> None:
         labels = [one for one in results if isinstance(one, Label)]
         self.labels = {name: [one for one in labels if one.site.absorber == name] for name in self.absorbers}
-        self._take_exafs(labels)
-
-    def _take_exafs(self, results: Sequence[Result]) -> None:
-        """Where a label lacks the curves, those that were taken before stay."""
-        for absorber in self.absorbers:
-            own = [one for one in results if one.site.absorber == absorber]
-            curves = [found for one in own if isinstance(one, Label) and (found := one.exafs_curves)]
-            if len(curves) == len(own):
+        for absorber, own in self.labels.items():
+            curves = [found for label in own if (found := label.exafs_curves)]
+            if len(curves) == len(own):  # else those that were taken before stay
                 self.exafs_inputs[absorber] = [exafs_inputs(one) for one in curves]
 
     def _read_notes(self) -> Notes:

@@ -1,6 +1,5 @@
 """Where fits get FEFF runs and models: workers, a run folder, and the equipment that suits each structure."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, Self
 
 from alxas.dataset.labels import Label
 from alxas.dataset.shipped import shipped_labels
+from alxas.files import plain_name
 from alxas.loop.run_folder import MARKER, RunFolder
 from alxas.loop.settings import LoopSettings
 from alxas.models.model import DifferentiableModel, Model
@@ -17,7 +17,7 @@ from alxas.models.storage import SHIPPED_ABSORBERS, load_model
 from alxas.oracle.feff import Feff, FeffSettings
 from alxas.oracle.workers import Workers
 from alxas.progress import SILENT, Progress
-from alxas.refine.bench import Equipment, feff_runs_in
+from alxas.refine.bench import Equipment
 from alxas.structures.sites import Site
 
 _STRUCTURES = "structures"
@@ -71,7 +71,7 @@ class Laboratory:
         """In the run folder itself or, with a name, in `structures/NAME` below it."""
         oracle = Feff(self.workers, self.feff.model_copy(update={"edge": edge}), like)
         folder = self.folder if name is None else self._folder_for(name)
-        folder.fix({"FEFF recipe": oracle.theory.recipe, "FEFF engine": oracle.theory.engine})
+        folder.fix_theory(oracle.theory)
         models, known = self._starter(oracle, folder, absorbers)
         usable = [model for model in models if isinstance(model, DifferentiableModel)]
         return Equipment(usable, oracle, folder, self.loop, known, self.seed, self.progress)
@@ -79,10 +79,10 @@ class Laboratory:
     def feff_runs(self) -> int:
         """All that were ever made in the run folder, and in the folders of its structures."""
         below = [self._folder_for(path.parent.name) for path in self.folder.path.glob(f"{_STRUCTURES}/*/{MARKER}")]
-        return sum(map(feff_runs_in, (self.folder, *below)))
+        return sum(folder.store.runs() for folder in (self.folder, *below))
 
     def _folder_for(self, name: str) -> RunFolder:
-        safe = re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII)[:80]
+        safe = plain_name(name, 80)
         if safe not in self._folders:
             self._folders[safe] = self._stack.enter_context(RunFolder(self.folder.path / _STRUCTURES / safe))
         return self._folders[safe]

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from ase import Atoms
 
-from alxas.errors import AlxasError
+from alxas.errors import AlxasError, concerning
 from alxas.fitting.ranges import Difference, Exafs, KnownState, Range, Xanes
 from alxas.fitting.scan import BELOW_EDGE, FEWEST_POINTS, K_SHORTEST, K_SPLIT, K_XANES, Points, Scan, Use
 from alxas.spectra.exafs import energy_at
@@ -57,11 +57,9 @@ class Observation:
         if temperature is None:
             stated = measurement.spectrum.temperature
             temperature = ROOM_TEMPERATURE if stated is None else stated
-        try:
+        with concerning(measurement.source):
             observation = cls(measurement, *_scans(measurement, edge, list(elements)), use, temperature)
             observation._check()
-        except AlxasError as error:
-            raise AlxasError(f"{measurement.source}: {error}") from None
         return observation
 
     @property
@@ -88,6 +86,12 @@ class Observation:
         is_enough = last - first > _FEWEST_EV_BESIDE_EXAFS and self.scan.count(first, last) >= FEWEST_POINTS
         return self.exafs is None or (self.use != "exafs" and is_enough)  # a scan for EXAFS may stride over the edge
 
+    def ended_at(self, end: float) -> "Observation":
+        """With nothing fitted beyond this energy. Refuses what is then too short."""
+        shorter = replace(self, scan=replace(self.scan, end=end))
+        shorter._check("A longer standard is needed.")
+        return shorter
+
     def paths_alone(self) -> "Observation":
         """With the same range for paths, and no near edge."""
         assert self.exafs
@@ -99,11 +103,9 @@ class Observation:
         if not self.fits_near_edge:
             return exafs
         window = self._near_edge_window(reach)
-        try:
+        with concerning(self.measurement.source):
             points = self.scan.near_edge(*window)
             known_points = self.reference.near_edge(*window) if self.reference else None
-        except AlxasError as error:
-            raise AlxasError(f"{self.measurement.source}: {error}") from None
         if known_points is None or known_state is None:
             return [Xanes(points, self.scan.position, name, is_short=bool(exafs)), *exafs]
         known = KnownState(known_points, self.scan.position, name, computed=known_state)
@@ -120,28 +122,37 @@ class Observation:
         last = min(last, self.scan.end, position + (energy_at(K_SPLIT) if self.exafs else reach))
         return max(first, position - 2 * BELOW_EDGE), last
 
-    def _check(self) -> None:
+    def _check(self, cure: str | None = None) -> None:
+        """`cure` is for a range that is too short; by default, what the scan itself suggests."""
+        first, last = sorted(self.measurement.window or (0, np.inf))
+        if not self.scan.count(first, last):
+            energy = self.scan.spectrum.energy
+            raise AlxasError(
+                f"it runs from {energy[0]:.0f} to {energy[-1]:.0f} eV, and the window from {first:g} to {last:g}. "
+                "Give --window in the file's eV."
+            )
         if self.use == "exafs" and self.reference:
             raise AlxasError("a difference is fitted near the edge only. Leave out --use exafs.")
         if self.use == "exafs" and not self.is_long:
             raise AlxasError(
                 f"it has no EXAFS, which has to reach k = {K_SHORTEST:g}/Å; its usable range "
-                f"ends at k = {self.scan.k_max:.1f}/Å. Leave out --use exafs, and any --window."
+                f"ends at k = {self.scan.k_max:.1f}/Å. {cure or 'Leave out --use exafs, and any --window.'}"
             )
         first, last = self._near_edge_window(np.inf)
         if self.exafs is None and (width := last - max(first, self.scan.position)) < NARROWEST_WINDOW:
-            if last < self.scan.end or first > self.scan.position:
-                cure = "Widen or remove --window."
-            elif self.scan.end < self.scan.spectrum.energy[-1]:
-                cure = f"Another edge, of the absorber or of another element, ends the range at {last:.0f} eV."
-            else:
-                cure = "A longer scan is needed."
             raise AlxasError(
                 f"only {max(width, 0):.0f} eV above the edge would be fitted, which is too little to fix a distance; "
-                f"it takes {NARROWEST_WINDOW:g}. {cure}"
+                f"it takes {NARROWEST_WINDOW:g}. {cure or self._how_to_widen(first, last)}"
             )
         if self.fits_near_edge:
             self.scan.near_edge(first, last)
+
+    def _how_to_widen(self, first: float, last: float) -> str:
+        if last < self.scan.end or first > self.scan.position:
+            return "Widen or remove --window."
+        if self.scan.end < self.scan.spectrum.energy[-1]:
+            return f"Another edge, of the absorber or of another element, ends the range at {last:.0f} eV."
+        return "A longer scan is needed."
 
 
 def _scans(measurement: Measurement, edge: str | None, elements: list[str]) -> tuple[Scan, Scan | None]:

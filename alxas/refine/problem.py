@@ -1,13 +1,15 @@
 """Scans and benches, joined into the posterior that is fitted, and kept up to date as FEFF and the models learn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from alxas.errors import AlxasError
-from alxas.fitting.components import Component, Computed, Standard
+from alxas.fitting import chains
+from alxas.fitting.components import Component, Computed
 from alxas.fitting.curves import curves_of
 from alxas.fitting.fractions import is_beyond_doubt
 from alxas.fitting.optimiser import Fit, fit, located
@@ -16,6 +18,8 @@ from alxas.fitting.posterior import Posterior, Target
 from alxas.fitting.ranges import Range
 from alxas.fitting.sample import Sample
 from alxas.fitting.scan import Scan
+from alxas.fitting.settings import Sampling
+from alxas.fitting.standard import Standard
 from alxas.fitting.verdict import MOST_MISSED_EXAFS, exafs_objection, prior_objections
 from alxas.fitting.vibrations import Vibrations
 from alxas.loop.run_folder import MODEL
@@ -25,9 +29,13 @@ from alxas.refine.measurement import Observation
 from alxas.structures.sites import sites_of
 
 MOST_CHECKS = 2
+_CHOICES_SEEN = 6  # of each kind of state
+_MOST_CHOICES_TRIED = 3
+_TRIAL_STEPS = 10  # the right choices come to rest in about six, and wrong ones creep on
 _BEFORE_THEORY_ENDS = 14.0  # eV, which leaves room for E0 and the broadening
 _STANDARDS_REACH = 100.0  # eV
 _MISSED_OF_ITS_OWN = 0.03  # of the fine structure; of a measured scan it misses a tenth or more
+_HOPELESS = 3 * MOST_MISSED_EXAFS
 _DECISIVE = 5.0  # in the logarithm of the evidence: odds of 150 to 1
 _STRONG = 2.3  # 10 to 1
 
@@ -46,6 +54,30 @@ class Problem:
         """The phases that are small particles."""
         self.last: Fit | None = None
         self._is_located = False
+
+    @property
+    def peak(self) -> Fit:
+        assert self.last
+        return self.last
+
+    @property
+    def held_at(self) -> tuple[np.ndarray, ...]:
+        """For each phase, the state at which the last fit's near-edge theory was made; its peak, if there is none."""
+        computed = (component for target in self.peak.posterior.targets for component in target.sample.computed)
+        made_at = {component.index: component.theory.state for component in computed if component.theory}
+        return tuple(made_at.get(index, state) for index, state in enumerate(self.states))
+
+    @property
+    def choices(self) -> dict[int, np.ndarray]:
+        """For each phase, the state whose discrete choices are kept wherever a near edge is fitted alone."""
+        targets = [target for target in self.last.posterior.targets if not target.has_exafs] if self.last else []
+        computed = (component for target in targets for component in target.sample.computed)
+        return {component.index: component.theory.choices_at for component in computed if component.theory}
+
+    @property
+    def _near_edges_alone(self) -> list[str]:
+        """The absorbers of the scans that are fitted without paths."""
+        return [observation.absorber for observation in self.observations if not observation.exafs]
 
     @property
     def states(self) -> tuple[np.ndarray, ...]:
@@ -80,8 +112,8 @@ class Problem:
         return float(min(ends, default=_STANDARDS_REACH))
 
     def survey(self) -> Fit | None:
-        """A fit of the EXAFS alone, on quick potentials. It brings the structures near enough that one full run of
-        FEFF each will mostly do. None where there is no EXAFS."""
+        """A fit of the EXAFS alone, with no FEFF. It brings the structures near enough that one run of FEFF
+        each will mostly do. None where there is no EXAFS."""
         if not self.benches or not any(one.exafs for one in self.observations):
             return None
         for bench in self.benches:
@@ -102,6 +134,8 @@ class Problem:
         for bench, state in zip(self.benches, self.states, strict=True):
             if not bench.labels:
                 bench.begin(state)
+            if any(one.exafs for one in self.observations) and not bench.exafs_inputs:
+                bench.survey()
         self._drop_exafs_without_theory()
 
     def fit(self, guess: Estimate | None = None) -> Fit:
@@ -112,11 +146,66 @@ class Problem:
             posterior, guess = located(posterior, guess)
             self._is_located = True
         self.last = fit(posterior, guess)
-        near_edges = [one.absorber for one in self.observations if one.fits_near_edge and not one.exafs]
         pairs = zip(self.benches, self.states, strict=True)
-        if not all(bench.holds(absorber, state) for bench, state in pairs for absorber in near_edges):
+        if not all(bench.holds(absorber, state) for bench, state in pairs for absorber in self._near_edges_alone):
             self.last = fit(self.posterior(self.states), self.last.estimate)
         return self.last
+
+    def explore(self, phase: int, sampling: Sampling, rng: np.random.Generator) -> np.ndarray:
+        """Moves on to the best peak that chains find from the present one, and returns where they ended."""
+        peak = self.peak
+        with self.benches[phase].equipment.progress.bar("Monte Carlo", sampling.steps) as advance:
+            ends = chains.explore(peak, phase, sampling, rng, advance)
+        found = fit(peak.posterior, peak.estimate.with_state(phase, ends[0]))
+        self.last = max(peak, found, key=lambda one: one.log_evidence)
+        self.try_other_choices(phase, rng, ends)
+        return ends
+
+    def try_other_choices(self, phase: int, rng: np.random.Generator, ends: Iterable[np.ndarray] = ()) -> None:
+        """Fits again with the discrete choices that FEFF makes at the peak, the chains' ends and around the start.
+
+        FEFF's near edge jumps, by up to a fifth of the edge step, where another atom becomes the nearest of its
+        element. A fit that followed such jumps would strain the structure to make up for them. So the choices are
+        unknowns of their own, and change only where the scan gains by it.
+        """
+        if not self._near_edges_alone:
+            return
+        own = self.benches[phase].phase
+        others = [*islice(ends, _CHOICES_SEEN), *own.draws_near(own.geometry.start, _CHOICES_SEEN, rng)]
+        before = self.peak
+        self._try_choices_at(phase, [self.states[phase], *others])
+        if self.peak is not before:
+            self._try_choices_at(phase, [self.states[phase]])
+
+    def _try_choices_at(self, phase: int, states: Sequence[np.ndarray]) -> None:
+        for state in self._with_other_spectra(phase, states):
+            posterior = self.posterior(self.held_at, self.choices | {phase: state})
+            trial = fit(*located(posterior, self.peak.estimate), _TRIAL_STEPS)
+            if trial.log_evidence > self.peak.log_evidence:
+                self.last = fit(trial.posterior, trial.estimate)
+
+    def _with_other_spectra(self, phase: int, states: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """Those whose choices change the peak's spectra by more than the theory's error, the most unlike first."""
+        bench, peak = self.benches[phase], self.states[phase]
+        targets = [target for target in self.peak.posterior.targets if not target.has_exafs]
+        components = [target.sample.computed[phase] for target in targets]
+        if not all(component.theory and component.theory.is_quick for component in components):
+            states = states[:1]
+
+        def spectra(choices_at: np.ndarray) -> np.ndarray:
+            """(targets, G) in units of each one's error."""
+            theories = [bench.theory(one.scan.absorber, self.held_at[phase], choices_at) for one in components]
+            at_rest = [theory.at_rest(one.absorbers, peak) for theory, one in zip(theories, components, strict=True)]
+            return np.array(at_rest) / [[target.near_edge_error] for target in targets]
+
+        others = np.array([spectra(state) for state in states])
+        tried, gaps = spectra(self.choices[phase]), np.inf
+        for _ in range(_MOST_CHOICES_TRIED):
+            gaps = np.minimum(gaps, (others - tried).std(axis=2).max(axis=1))
+            if gaps.max() < 1:
+                return
+            tried = others[gaps.argmax()]
+            yield states[gaps.argmax()]
 
     def resume(self) -> None:
         """Takes up the labels and models of an earlier run."""
@@ -134,7 +223,6 @@ class Problem:
         With `only_if_unsure`, a phase that has moved is left alone while the model's σ says that it follows. So is
         any phase of a mixture, whose distances are known less well than such a run would mend them.
         """
-        assert self.last
         only_if_unsure |= len(self.members) > 1
         for _ in range(MOST_CHECKS):
             due = [index for index in range(len(self.benches)) if self._is_due(index, only_if_unsure)]
@@ -143,18 +231,17 @@ class Problem:
             for index in due:
                 self.benches[index].equipment.progress.note("Checking the result with FEFF.")
                 self.benches[index].check(self.states[index])
-            self.fit()
-        return self.last
+            self.last = fit(self.posterior(self.states), self.peak.estimate)
+        return self.peak
 
     def _is_due(self, index: int, only_if_unsure: bool) -> bool:
-        assert self.last
-        bench, state, target = self.benches[index], self.states[index], self.last.posterior.targets[0]
-        if bench.is_checked(state) or not is_beyond_doubt(self.last, index):
+        bench, state, target = self.benches[index], self.states[index], self.peak.posterior.targets[0]
+        if bench.is_checked(state) or not is_beyond_doubt(self.peak, index):
             return False
         if not only_if_unsure or bench.has_left(state):
             return True
-        error = target.near_edge_error
-        return error is not None and any(bench.is_unsure(site, error) for site in bench.sites(state))
+        tolerance = target.model_tolerance
+        return tolerance is not None and any(bench.is_unsure(site, tolerance) for site in bench.sites(state))
 
     def try_without_paths(self) -> None:
         """A short spectrum that FEFF itself computed has full multiple scattering's own errors, and the paths would
@@ -175,17 +262,16 @@ class Problem:
 
     def try_small_particles(self) -> Fit:
         """Lets each crystal lack neighbours as small spheres do, if the scan is much likelier so."""
-        assert self.last
         for index, bench in enumerate(self.benches):
             is_crystal = bench.phase.geometry.atoms.pbc.all()
-            if is_crystal and self.observations[0].is_long and is_beyond_doubt(self.last, index):
-                fits = {self.finite: self.last}
+            if is_crystal and self.observations[0].is_long and is_beyond_doubt(self.peak, index):
+                fits = {self.finite: self.peak}
                 self.finite ^= {index}
                 fits[self.finite] = self.fit()
                 bulk, particles = self.finite - {index}, self.finite | {index}
                 self.finite = particles if _are_particles(fits[particles], fits[bulk]) else bulk
                 self.last = fits[self.finite]
-        return self.last
+        return self.peak
 
     def observe(self, observation: Observation) -> None:
         """Goes on to another scan of the same sample."""
@@ -193,24 +279,32 @@ class Problem:
         if self.has_begun:
             self._drop_exafs_without_theory()
 
-    def posterior(self, states: Sequence[np.ndarray]) -> Posterior:
+    def posterior(self, states: Sequence[np.ndarray], choices: Mapping[int, np.ndarray] | None = None) -> Posterior:
+        """For a fit near these states. `choices` are by default those of the last fit."""
+        choices = self.choices if choices is None else choices
         before = {target.sample.name: target for target in self.last.posterior.targets} if self.last else {}
         targets = []
         for number, observation in enumerate(self.observations):
             name = f"scan{number}"
             old = before.get(name)
-            sample = Sample(name, self._components(name, observation, states, old))
+            sample = Sample(
+                name, self._components(name, observation, states, {} if observation.exafs else choices, old)
+            )
             targets.append(Target(sample, self._ranges(name, observation)).with_sizes_of(old))
         return Posterior([bench.phase for bench in self.benches], targets, self.known)
 
     def is_hopeless(self) -> bool:
         """Whether the EXAFS is so far off that no better phase shifts can mend it."""
-        assert self.last
-        fitted = (curves_of(self.last, number)[1] for number in range(len(self.observations)))
-        return any(curves and curves.missed > 3 * MOST_MISSED_EXAFS for curves in fitted)
+        fitted = (curves_of(self.peak, number)[1] for number in range(len(self.observations)))
+        return any(curves and curves.missed > _HOPELESS for curves in fitted)
 
     def _components(
-        self, scan_name: str, observation: Observation, states: Sequence[np.ndarray], old: Target | None
+        self,
+        scan_name: str,
+        observation: Observation,
+        states: Sequence[np.ndarray],
+        choices: Mapping[int, np.ndarray],
+        old: Target | None,
     ) -> list[Component]:
         components: list[Component] = []
         for number, member in enumerate(self.members):
@@ -229,7 +323,9 @@ class Problem:
                 absorbers,
                 Vibrations(absorbers, observation.temperature, name),
                 member.exafs_inputs[observation.absorber] if observation.exafs else (),
-                member.theory(observation.absorber, states[index]) if observation.fits_near_edge else None,
+                member.theory(observation.absorber, states[index], choices.get(index))
+                if observation.fits_near_edge
+                else None,
                 is_finite=index in self.finite,
             )
             components.append(new.with_work_of(old.sample.components[number]) if old else new)
@@ -248,7 +344,7 @@ class Problem:
         )
 
     def _drop_exafs_without_theory(self) -> None:
-        """A FEFF of the user's own may leave no phase shifts. The near edge is then all that can be fitted."""
+        """A FEFF of the user's own may leave no phase shifts. The survey's then serve, or else only the near edge."""
         for number, one in enumerate(self.observations):
             if one.exafs and any(one.absorber not in bench.exafs_inputs for bench in self.benches):
                 if one.use == "exafs":

@@ -8,34 +8,35 @@ import numpy as np
 from ase import Atoms
 
 from alxas.dataset.labels import Label
-from alxas.errors import AlxasError
+from alxas.errors import AlxasError, concerning
 from alxas.files import digest
 from alxas.fitting import chains
-from alxas.fitting.optimiser import fit, settled
-from alxas.fitting.parameters import Estimate
 from alxas.fitting.phase import Phase
 from alxas.fitting.restraints import EnergyPrior
 from alxas.fitting.scan import Scan, Use
 from alxas.fitting.settings import Freedom, Sampling
 from alxas.loop.engine import Loop
 from alxas.loop.history import read_history
-from alxas.loop.run_folder import RunFolder, damaged
+from alxas.loop.run_folder import RunFolder
 from alxas.loop.settings import LoopSettings
 from alxas.models.model import DifferentiableModel
 from alxas.oracle.feff import Feff
 from alxas.progress import SILENT, Progress
-from alxas.refine.bench import NOTES, Bench, Equipment, absorbers_of
+from alxas.refine.bench import Bench, Equipment, StructureFailed, absorbers_of
 from alxas.refine.laboratory import Laboratory
 from alxas.refine.measurement import Measurement, Observation
 from alxas.refine.problem import Problem
 from alxas.refine.proposer import ChainProposer
 from alxas.refine.result import Refinement
+from alxas.refine.saved import restore_result, save_result
 from alxas.spectra.measured import Spectrum
 from alxas.structures.sites import Site, geometry_key, name_of, sites_of
 
 LOOP_DEFAULTS = {"threshold": 0.006, "budget": 24, "batch": 6, "rounds": 3, "audit": 0.0, "overlap": False}
 """Budget and batch are per absorbing site."""
 MOST_COMPONENTS = 8
+_ROOM_TO_SHIFT = 2.0  # eV at the end of a standard
+_OWN_STREAM = 2  # of random numbers
 
 Start: TypeAlias = Atoms | Spectrum
 """A structure or, in a mixture, a measured standard."""
@@ -65,7 +66,7 @@ class Refiner:
         self.starts = [start] if isinstance(start, Atoms) else list(start)
         self.freedom = freedom or Freedom()
         self.sampling = sampling or Sampling()
-        structures = [one for one in self.starts if isinstance(one, Atoms)]
+        self.structures = structures = [one for one in self.starts if isinstance(one, Atoms)]
         self._check(measurements, structures)
         self.elements = {symbol for atoms in structures for symbol in atoms.symbols} if elements is None else elements
         self.observations = [Observation.of(one, edge, self.elements, use, temperature) for one in measurements]
@@ -76,8 +77,7 @@ class Refiner:
         absorbers = dict.fromkeys(one.absorber for one in self.observations)
         self.absorbers = [{name: absorbers_of(phase, name) for name in absorbers} for phase in self.phases]
         self.standards = [self._standard(one) for one in self.starts if isinstance(one, Spectrum)]
-        for number, observation in enumerate(self.observations):
-            self.observations[number] = self.within_standards(observation)
+        self.observations = [self.within_standards(observation) for observation in self.observations]
 
     def like(self, phase: int = 0) -> Site:
         """A typical site, by which FEFF's template is chosen."""
@@ -115,7 +115,7 @@ class Refiner:
     def problem(self, equipment: Sequence[Equipment]) -> Problem:
         """With equipment for each structure, whose folder then refuses any other structure or freedom."""
         freedom = self.freedom.model_dump(mode="json", include=set(Freedom.model_fields))
-        for start, tools in zip((one for one in self.starts if isinstance(one, Atoms)), equipment, strict=True):
+        for start, tools in zip(self.structures, equipment, strict=True):
             tools.folder.fix({"the structure's digest": geometry_key(start), "what may move": freedom})
         benches = iter([Bench(*parts) for parts in zip(self.phases, self.absorbers, equipment, strict=True)])
         standards = iter(self.standards)
@@ -124,8 +124,11 @@ class Refiner:
 
     def within_standards(self, observation: Observation) -> Observation:
         """With its range ended where the shortest standard ends."""
-        end = min([observation.scan.end, *(standard.end - 2 for standard in self.standards)])
-        return replace(observation, scan=replace(observation.scan, end=end))
+        shortest = min(self.standards, key=lambda standard: standard.end, default=None)
+        if shortest is None or (end := shortest.end - _ROOM_TO_SHIFT) >= observation.scan.end:
+            return observation
+        with concerning(f"{shortest.spectrum.name or 'A standard'} ends the range at {end:.0f} eV"):
+            return observation.ended_at(end)
 
     def solve(self, problem: Problem, rng: np.random.Generator, explore: bool = True) -> None:
         """Brings the problem to its peak, checked by FEFF. Without `explore`, no chains run and the loop only where
@@ -139,47 +142,49 @@ class Refiner:
             if problem.uses_models and (explore or not bench.can_predict(*bench.sites(problem.states[index]))):
                 self._loop(bench, proposer).run()
             elif explore:
-                proposer.explore(rng)
+                problem.fit()
+                problem.explore(index, self.sampling, rng)
         if not problem.can_predict:
-            raise AlxasError("Too few labels were made to train a model for this structure. Raise loop.budget.")
+            raise StructureFailed("Too few labels were made to train a model for this structure. Raise loop.budget.")
         problem.fit()
+        if not explore:
+            for index in range(len(problem.benches)):
+                problem.try_other_choices(index, rng)
         problem.checked()
         problem.try_small_particles()
 
+    def result(self, problem: Problem, samples: Sequence[np.ndarray] = ()) -> Refinement:
+        return Refinement.of(problem.peak, problem.observations, self.freedom, samples, len(self.starts) == 1)
+
     def _run(self, problem: Problem, seed: int, progress: Progress) -> Refinement:
-        rng = np.random.default_rng([seed, 2])
-        samples = self._resumed(problem)
+        rng = np.random.default_rng([seed, _OWN_STREAM])
+        if not problem.benches:
+            self.solve(problem, rng)
+            return self.result(problem)
+        conditions = self._conditions(problem.benches[0])
+        samples = restore_result(problem, conditions)
         if samples is None:
             if refusal := self._refused_by_survey(problem, rng):
                 return refusal
             self.solve(problem, rng)
-            assert problem.last
-            with progress.bar("sampling", self.sampling.final_steps * len(self.phases)) as advance:
-                samples = [
-                    chains.sample(problem.last, one, self.sampling, rng, advance) for one in range(len(self.phases))
-                ]
-            self._save(problem, samples)
-        assert problem.last
-        result = Refinement.of(problem.last, problem.observations, self.freedom, samples)
-        runs = sum(bench.feff_runs for bench in problem.benches)
-        if not problem.benches:
-            return result
+            phases = range(len(self.phases))
+            with progress.bar("sampling", self.sampling.final_steps * len(phases)) as advance:
+                samples = [chains.sample(problem.peak, phase, self.sampling, rng, advance) for phase in phases]
+            save_result(problem, samples, conditions)
         history = read_history(problem.benches[0].equipment.folder.path)
-        return replace(result, history=history, feff_runs=runs, from_feff=problem.from_feff)
+        runs = sum(bench.feff_runs for bench in problem.benches)
+        return replace(self.result(problem, samples), history=history, feff_runs=runs, from_feff=problem.from_feff)
 
     def _refused_by_survey(self, problem: Problem, rng: np.random.Generator) -> Refinement | None:
         """The verdict on a lone structure that is so far off that FEFF's minutes would be wasted on it."""
         if len(self.starts) > 1 or len(self.observations) > 1 or problem.benches[0].notes.computed:
             return None
-        if (survey := problem.survey()) is None or not problem.is_hopeless():
+        if problem.survey() is None or not problem.is_hopeless():
             return None
-        best = chains.explore(survey, 0, self.sampling, rng, lambda _: None)[0]
-        found = fit(survey.posterior, survey.estimate.with_state(0, best))
-        problem.last = max(survey, found, key=lambda one: one.log_evidence)
+        problem.explore(0, self.sampling, rng)
         if not problem.is_hopeless():
             return None
-        result = Refinement.of(problem.last, [self.observations[0].paths_alone()], self.freedom)
-        return replace(result, feff_runs=problem.benches[0].feff_runs)
+        return Refinement.of(problem.peak, [self.observations[0].paths_alone()], self.freedom)
 
     def _loop(self, bench: Bench, proposer: ChainProposer) -> Loop:
         tools = bench.equipment
@@ -212,41 +217,6 @@ class Refiner:
             "components": len(self.starts),
         }
 
-    def _save(self, problem: Problem, samples: list[np.ndarray]) -> None:
-        assert problem.last
-        for bench in problem.benches:
-            bench.save_models()
-        for bench in problem.benches[:1]:
-            bench.notes.result = {
-                "conditions": self._conditions(bench),
-                "estimate": problem.last.estimate.to_json(),
-                "error_sizes": [target.sizes for target in problem.last.posterior.targets],
-                "by_paths": all(one.by_paths for one in problem.observations),
-                "finite": sorted(problem.finite),
-                "samples": [states.tolist() for states in samples],
-            }
-            bench.save_notes()
-
-    def _resumed(self, problem: Problem) -> list[np.ndarray] | None:
-        """The samples of a run that came to its end with these settings; the problem is then at its peak."""
-        first = problem.benches[0] if problem.benches else None
-        if first is None or not (saved := first.notes.result) or saved.get("conditions") != self._conditions(first):
-            return None
-        problem.resume()
-        try:
-            problem.finite = frozenset(saved["finite"])
-            problem.observations = [replace(one, by_paths=bool(saved["by_paths"])) for one in problem.observations]
-            estimate = Estimate.from_json(saved["estimate"])
-            samples = [np.array(states, float) for states in saved["samples"]]
-            sizes = list(saved["error_sizes"])
-        except (KeyError, TypeError, ValueError):
-            raise damaged(first.equipment.folder.path / NOTES) from None
-        posterior = problem.posterior(estimate.states)
-        # Estimated afresh, the errors' sizes could settle elsewhere, and change the verdict.
-        targets = [target.with_sizes(one) for target, one in zip(posterior.targets, sizes, strict=True)]
-        problem.last = settled(replace(posterior, targets=targets), estimate)
-        return samples
-
     def _check(self, measurements: Sequence[Measurement], structures: list[Atoms]) -> None:
         is_mixture = len(self.starts) > 1
         if not measurements or not (is_mixture or structures):
@@ -264,7 +234,5 @@ class Refiner:
                 raise AlxasError(f"The reference structure has no {one.absorber} atom.")
 
     def _standard(self, spectrum: Spectrum) -> Scan:
-        try:
+        with concerning(spectrum.name or "a standard"):
             return Scan.of(spectrum, self.observations[0].absorber, self.edge, self.elements)
-        except AlxasError as error:
-            raise AlxasError(f"{spectrum.name or 'a standard'}: {error}") from None

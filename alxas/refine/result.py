@@ -16,6 +16,7 @@ from alxas.fitting.shells import shell_table
 from alxas.fitting.verdict import exafs_objection, near_edge_objection, prior_objections
 from alxas.loop.history import History
 from alxas.refine.measurement import Measurement, Observation
+from alxas.refine.rivals import rival_objection
 from alxas.structures.sites import sites_of
 
 
@@ -55,8 +56,7 @@ class EdgeResult:
     @property
     def objection(self) -> str | None:
         curves = self.deciding
-        reason = exafs_objection(curves) if isinstance(curves, ExafsCurves) else near_edge_objection(curves)
-        return reason and f"at the {self.observation.absorber} edge {reason}"
+        return exafs_objection(curves) if isinstance(curves, ExafsCurves) else near_edge_objection(curves)
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,22 @@ class Refinement:
 
     @classmethod
     def of(
-        cls, fit: Fit, observations: Sequence[Observation], freedom: Freedom, samples: Sequence[np.ndarray] = ()
+        cls,
+        fit: Fit,
+        observations: Sequence[Observation],
+        freedom: Freedom,
+        samples: Sequence[np.ndarray] = (),
+        with_rivals: bool = False,
     ) -> "Refinement":
-        """`samples` has each phase's states. Without them, the error bars are the curvature's."""
+        """`samples` has each phase's states. Without them, the error bars are the curvature's.
+
+        `with_rivals` also tries the mistakes that a good fit can hide, which takes a second or two.
+        """
         edges = [EdgeResult(one, *curves_of(fit, number)) for number, one in enumerate(observations)]
-        objections = [reason for edge in edges if (reason := edge.objection)] + prior_objections(fit)
+        objections = _by_edge(edges, [edge.objection for edge in edges]) + prior_objections(fit)
+        if with_rivals and not objections:
+            reasons = [rival_objection(fit, number) if one.is_long else None for number, one in enumerate(observations)]
+            objections = _by_edge(edges, reasons)
         samples = samples or [np.empty((0, *state.shape)) for state in fit.estimate.states]
         phases = [_phase_result(fit, index, freedom, states, not objections) for index, states in enumerate(samples)]
         fractions, sigmas = fractions_of(fit)
@@ -128,6 +139,12 @@ class Refinement:
     @property
     def shells(self) -> pd.DataFrame:
         return self.phases[0].shells
+
+
+def _by_edge(edges: Sequence[EdgeResult], reasons: Sequence[str | None]) -> list[str]:
+    """The objections among these, each with its edge where there are several."""
+    places = [f"at the {edge.observation.absorber} edge " if len(edges) > 1 else "" for edge in edges]
+    return [place + reason for place, reason in zip(places, reasons, strict=True) if reason]
 
 
 def _phase_result(fit: Fit, index: int, freedom: Freedom, states: np.ndarray, is_believed: bool) -> PhaseResult:

@@ -1,7 +1,7 @@
 """A model and FEFF's labels, as the near-edge theory that a fit asks for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,13 +77,25 @@ def near_edge_theory(
     grid: np.ndarray,
 ) -> NearEdgeTheory:
     """Held at `state`. With FEFF's `labels` of that very state it gives FEFF's own spectrum there, and has no σ."""
-    sites = absorbers.sites(state)
-    held = [ModelSite(model.hold(site), fermi + grid) for site in sites]
-    sigma = correction = np.zeros(len(grid))
+    sites, zero = _held_sites(model, absorbers, state, fermi + grid), np.zeros(len(grid))
+    theory = NearEdgeTheory(fermi, grid, sites, state, state, zero, zero, all(site.is_quick for site in sites))
     if labels is None:
-        prediction = model.predict(sites)
-        sigma = np.interp(fermi + grid, prediction.energy, absorbers.weights @ prediction.sigma)
-    else:
-        at_rest = [site.spectra(absorbers.vectors(state, site.cluster)[None], None)[0] for site in held]
-        correction = absorbers.weights @ (np.array([label.on(fermi + grid) for label in labels]) - at_rest)
-    return NearEdgeTheory(fermi, grid, held, sigma, correction, all(site.is_quick for site in held))
+        prediction = model.predict(absorbers.sites(state))
+        return replace(theory, sigma=np.interp(fermi + grid, prediction.energy, absorbers.weights @ prediction.sigma))
+    by_feff = absorbers.weights @ [label.on(fermi + grid) for label in labels]
+    return replace(theory, correction=by_feff - theory.at_rest(absorbers, state))
+
+
+def with_choices_at(
+    theory: NearEdgeTheory, model: DifferentiableModel[Any], absorbers: Absorbers, state: np.ndarray
+) -> NearEdgeTheory:
+    """With the discrete choices that FEFF would make at another state. What is known of the model's error stays."""
+    if np.array_equal(theory.choices_at, state):
+        return theory
+    return replace(theory, sites=_held_sites(model, absorbers, state, theory.fermi + theory.grid), choices_at=state)
+
+
+def _held_sites(
+    model: DifferentiableModel[Any], absorbers: Absorbers, state: np.ndarray, energy: np.ndarray
+) -> list[ModelSite]:
+    return [ModelSite(model.hold(site), energy) for site in absorbers.sites(state)]
