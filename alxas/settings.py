@@ -31,7 +31,8 @@ class Settings(BaseModel):
         given = {_as_key(key): value for key, value in given.items()}
         for key in given:
             if key not in cls.model_fields:
-                hint = suggest(key, cls.model_fields)
+                homes = [f"{name}.{key}" for name, section in _sections(cls).items() if key in section.model_fields]
+                hint = f"Did you mean {' or '.join(map(repr, homes))}?" if homes else suggest(key, cls.model_fields)
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", {"key": key, "hint": hint})
         return {key: _in_own_case(value, cls.model_fields[key].annotation) for key, value in given.items()}
 
@@ -42,6 +43,16 @@ class Settings(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise AlxasError(_explain(error.errors()[0], source, prefix)) from None
+
+
+def _sections(kind: type[Settings]) -> dict[str, type[Settings]]:
+    """Those of its settings that hold further ones."""
+    return {
+        name: part
+        for name, field in kind.model_fields.items()
+        for part in (field.annotation, *get_args(field.annotation))
+        if isinstance(part, type) and get_origin(part) is None and issubclass(part, Settings)
+    }
 
 
 def _as_key(text: object) -> str:

@@ -32,6 +32,7 @@ def test_a_copied_preset_is_valid_and_finds_its_inputs(cli, preset):
     ("text", "message"),
     [
         ("loop: {budgit: 3}", "a.yaml: loop.budgit: unknown key. Did you mean 'budget'?"),
+        ("workers: 1", "workers: unknown key. Did you mean 'resources.workers'?"),
         ("recipe: papre", "recipe: 'papre' is not valid. Did you mean 'paper'?"),
         ("loop: {budget: -1}", "loop.budget: Input should be greater than or equal to 0"),
         ("loop: {budget: 1, budget: 2}", "line 3: 'budget' is set twice"),

@@ -269,3 +269,11 @@ def test_idle_cores_do_not_raise_the_users_limit_on_threads(tmp_path, monkeypatc
     with threadpool_limits(1):
         run(tmp_path, Late(), Watched(), waters(40), batch=16)
     assert threads == {1}
+
+
+def test_only_a_model_that_learned_from_labels_needs_them_given(tmp_path):
+    without_labels = alxas.ByAbsorber([alxas.load_model("pretrained", absorber) for absorber in ("Fe", "S")])
+    with alxas.RunFolder(tmp_path) as folder:
+        assert alxas.Loop(without_labels, StandIn(), alxas.Pool([]), folder).history.rounds == []
+        with pytest.raises(alxas.AlxasError, match="Pass its labels as `known`"):
+            alxas.Loop(alxas.load_model("direct", "O"), StandIn(), alxas.Pool([]), folder)

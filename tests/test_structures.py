@@ -147,6 +147,11 @@ def test_a_cluster_does_not_depend_on_the_choice_of_cell():
     np.testing.assert_allclose(one, other, atol=1e-9)
 
 
+def test_a_site_is_one_of_the_atoms():
+    with pytest.raises(alxas.AlxasError, match="H2O has no atom 3"):
+        alxas.Site(molecule("H2O"), 3)
+
+
 def test_equivalent_sites():
     def sizes(atoms, absorber):
         return sorted(map(len, equivalent_groups(alxas.sites_of(atoms, absorber))))

@@ -7,12 +7,9 @@ atoms otherwise. For a lone molecule and for a dense crystal the input is the sa
 from collections.abc import Iterable
 
 import numpy as np
-from ase import Atoms
-from ase.data import covalent_radii
-from scipy.spatial.distance import cdist
 
 from alxas.dataset.labels import Result, Theory
-from alxas.structures.bodies import BOND_GAP
+from alxas.structures.bodies import molecules_in
 from alxas.structures.clusters import cluster_around
 from alxas.structures.composition import (
     DILUTE,
@@ -49,15 +46,11 @@ def _is_small_molecule(site: Site, radii: Radii) -> bool:
     farthest = np.linalg.norm(site.atoms.positions - site.atoms.positions[site.index], axis=1).max()
     if farthest < FADING_START * radii.potential_reach:
         return True
-    return farthest < min(radii.potential_reach, MOLECULE_RADIUS) and _is_one_molecule(site.atoms)
+    return farthest < min(radii.potential_reach, MOLECULE_RADIUS) and _is_one_molecule(site)
 
 
-def _is_one_molecule(atoms: Atoms) -> bool:
-    sizes = covalent_radii[atoms.numbers]
-    joined = cdist(atoms.positions, atoms.positions) <= sizes[:, None] + sizes + BOND_GAP
-    for _ in range(len(atoms).bit_length()):  # each product doubles the length of the chains of bonds
-        joined = joined @ joined
-    return bool(joined.all())
+def _is_one_molecule(site: Site) -> bool:
+    return len(set(molecules_in(cluster_around(site, np.inf)).tolist())) == 1
 
 
 def _input_has_changed(site: Site, radii: Radii) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -34,10 +34,10 @@ UNSTATED = Theory("unstated", "unstated")
 class Label:
     site: Site
     theory: Theory
-    energy: np.ndarray
+    energy: np.ndarray = field(repr=False)
     """The oracle's own mesh, in eV."""
-    mu: np.ndarray
-    packed_curves: bytes | None = None
+    mu: np.ndarray = field(repr=False)
+    packed_curves: bytes | None = field(default=None, repr=False)
     """`Curves.pack()`, where FEFF's phase shifts were kept."""
     runs: int = 1
     """Calculations spent on it here: 0 for an import or for the copy of an equivalent site."""

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from alxas.dataset.labels import Label, Result
+from alxas.errors import AlxasError
 from alxas.loop.run_folder import HISTORY, damaged, read_json
 from alxas.models.calibration import COVERAGE, correlation_within
 from alxas.models.protocol import Prediction
@@ -42,7 +43,7 @@ class Choice(BaseModel):
     def _is_whole(self) -> Self:
         try:
             site = Site.from_json(self.site)
-        except (LookupError, TypeError, AssertionError):
+        except (LookupError, TypeError, AssertionError, AlxasError):
             raise ValueError("it holds no site") from None
         if site.index not in range(len(site.atoms)):
             raise ValueError("its site is none of its atoms")

@@ -8,7 +8,8 @@ import numpy as np
 
 from alxas.dataset.labels import Label
 from alxas.errors import AlxasError
-from alxas.models.pretrained.model import Pretrained
+from alxas.models.by_absorber import ByAbsorber
+from alxas.models.model import Model
 from alxas.models.protocol import KnowsItsNeeds, Resumable, Surrogate, enough_to_fit
 from alxas.progress import Progress
 
@@ -28,8 +29,7 @@ class Learner:
         """How many of the loop's labels the surrogate has learned. None if it has yet to learn even the known ones."""
         self.seconds = 0.0
         """How long the last training took."""
-        can_forget = isinstance(surrogate, Resumable) and surrogate.is_trained and not isinstance(surrogate, Pretrained)
-        if can_forget and not known:
+        if not known and _has_learned_from_labels(surrogate):
             raise AlxasError("Retraining would lose what the model knows. Pass its labels as `known`.")
 
     def resume(self, learned: int) -> None:
@@ -58,3 +58,11 @@ class Learner:
             self.surrogate.save(self.checkpoint)
         self.learned = len(new)
         self.seconds = time.perf_counter() - start
+
+
+def _has_learned_from_labels(surrogate: Surrogate) -> bool:
+    """The model for any element is trained without having seen one."""
+    if not (isinstance(surrogate, Resumable) and surrogate.is_trained):
+        return False
+    models = surrogate.models.values() if isinstance(surrogate, ByAbsorber) else [surrogate]
+    return any(not isinstance(model, Model) or model.domain.labels > 0 for model in models)

@@ -58,7 +58,7 @@ class RunFolder:
         for key, value in values.items():
             if fixed.get(key, value) != value:
                 raise AlxasError(
-                    f"{self.path} was started with {key} = {fixed[key]}, and cannot go on with {value}. "
+                    f"{self.path} {_difference(key, fixed[key], value)}. "
                     "Change it back, or choose another output folder (-o)."
                 )
         fixed.update(values)
@@ -79,6 +79,13 @@ class RunFolder:
 
     def write(self, name: str, content: Any) -> None:
         write_text(self.path / name, json.dumps(content, indent=1) + "\n")
+
+
+def _difference(key: str, then: object, now: object) -> str:
+    """A digest's value would tell a reader nothing."""
+    if "digest" in key:
+        return f"was started on other inputs ({key})"
+    return f"was started with {key} = {then}, and cannot go on with {now}"
 
 
 def read_json(path: Path) -> Any:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from alxas.models.exafs import ChiModel
-from alxas.models.prediction_files import origin_of
 from alxas.physics.exafs import PATH_RADIUS
 from alxas.progress import SILENT, Progress
 from alxas.structures.clusters import Cluster, cluster_around
@@ -66,7 +65,7 @@ class SiteSample:
             if self.refusal or (is_full and lot < self._heap[0].lot):
                 continue
             if reason := self.model.refusal(site):
-                self.refusal = f"{origin_of(site)}: {reason}"
+                self.refusal = f"{site.origin}: {reason}"
             drawn = _Drawn(lot, self.seen, 1 / len(frame), cluster_around(site, PATH_RADIUS))
             (heapq.heapreplace if is_full else heapq.heappush)(self._heap, drawn)
 

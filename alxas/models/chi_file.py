@@ -9,7 +9,6 @@ import numpy as np
 from alxas.files import claim_file, open_binary, replacing
 from alxas.models.exafs import ChiModel, chi_refusal
 from alxas.models.model import Model
-from alxas.models.prediction_files import origin_of
 from alxas.spectra.write import format_xdi
 from alxas.structures.read import OnBadFrame
 from alxas.structures.sites import Site, by_structure
@@ -33,7 +32,7 @@ class ChiFile:
         """Those of the structures whose χ(k) can be given."""
         for group in by_structure(sites):
             if reason := chi_refusal(self.model, self.chi_model, group):
-                on_refused(f"{origin_of(group[0])}: {reason}")
+                on_refused(f"{group[0].origin}: {reason}")
             else:
                 yield from group
 

@@ -15,7 +15,7 @@ from alxas.files import claim_file, open_binary, replacing, spreadsheet_text, su
 from alxas.models.model import Model
 from alxas.models.protocol import Prediction
 from alxas.structures.read import OnBadFrame, refuse
-from alxas.structures.sites import Site, by_structure, in_batches
+from alxas.structures.sites import Site, by_structure, in_batches, rows_by_structure
 from alxas.structures.xyz import format_atoms, format_frame, format_numbers
 
 _MOST_NAMED = 8
@@ -39,7 +39,7 @@ def predict_batches(
         accepted = []
         for group in by_structure(batch):
             if reason := next(filter(None, map(model.refusal, group)), None):
-                on_refused(f"{origin_of(group[0])}: {reason}")
+                on_refused(f"{group[0].origin}: {reason}")
             else:
                 accepted += group
         if not accepted:
@@ -55,9 +55,7 @@ def predict_batches(
 def _worth_keeping(sites: list[Site], prediction: Prediction, on_refused: OnBadFrame, per_site: bool) -> np.ndarray:
     """A mask over the sites. `on_refused` is told of the others, once for each structure."""
     kept = prediction.is_informative
-    end = 0
-    for group in by_structure(sites):
-        rows = slice(end, end := end + len(group))
+    for rows, group in rows_by_structure(sites):
         if not kept[rows].all():
             on_refused(_why_unknown(group, prediction[rows]))
             kept[rows] &= per_site
@@ -68,7 +66,7 @@ def _why_unknown(sites: list[Site], prediction: Prediction) -> str:
     rows = np.flatnonzero(~prediction.is_informative)
     atoms = ", ".join(str(sites[row].index) for row in rows[:_MOST_NAMED]) + ", …" * (len(rows) > _MOST_NAMED)
     worst = rows[prediction.uncertainty[rows].argmax()]
-    origin = origin_of(sites[0])
+    origin = sites[0].origin
     source = origin.rpartition(", frame ")[0] or "FILE"
     return (
         f"{origin}: the model knows nothing of atom{'s' * (len(rows) > 1)} {atoms}: σ is "
@@ -76,10 +74,6 @@ def _why_unknown(sites: list[Site], prediction: Prediction) -> str:
         f"To compute it: alxas campaign run screening --set {shlex.quote(f'screening.structures={source}')} "
         f"--set absorber={sites[0].absorber}"
     )
-
-
-def origin_of(site: Site) -> str:
-    return str(site.atoms.info.get("origin", site.name))
 
 
 class PredictionWriter:

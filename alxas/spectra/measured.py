@@ -4,7 +4,7 @@ import gzip
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import charset_normalizer
@@ -31,9 +31,9 @@ _NOT_TEXT = {
 class Spectrum:
     """Its points are put in order of energy. Incomplete ones are dropped, and those at one energy averaged."""
 
-    energy: np.ndarray
+    energy: np.ndarray = field(repr=False)
     """In eV."""
-    mu: np.ndarray
+    mu: np.ndarray = field(repr=False)
     taken: str = "as given"
     """Which columns or group, in words."""
     name: str = ""

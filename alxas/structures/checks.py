@@ -75,7 +75,8 @@ def _partial_occupancy(atoms: Atoms) -> str | None:
         if isinstance(share, float | int) and 0 < share < FULLY_OCCUPIED:
             return (
                 f"it has partly occupied sites ({symbol} has the occupancy {share:.3g}), and a spectrum needs one "
-                "definite arrangement. Make an ordered model."
+                "definite arrangement. Where one element nearly fills a site, set its occupancy to 1 in the file and "
+                "delete the others there. Else make an ordered model."
             )
     return None
 

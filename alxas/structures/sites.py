@@ -24,6 +24,11 @@ class Site:
     atoms: Atoms
     index: int
 
+    def __post_init__(self) -> None:
+        count = len(self.atoms)
+        if not -count <= self.index < count:
+            raise AlxasError(f"{self.name} has no atom {self.index}. Its atoms count from 0 to {count - 1}.")
+
     @property
     def name(self) -> str:
         """The molecule's name. Splits keep everything with one name on one side."""
