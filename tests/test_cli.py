@@ -68,7 +68,7 @@ def test_a_site_that_the_model_knows_nothing_of_is_refused_in_any_unit(cli, monk
         return replace(prediction, mu=unit * prediction.mu, sigma=unit * factor * prediction.sigma)
 
     monkeypatch.setattr(model, "predict", lost_at_ethanols_second_carbon)
-    monkeypatch.setattr("alxas.models.storage.load_model", lambda *_: model)
+    monkeypatch.setattr("alxas.models.storage.load_model", lambda *_, **__: model)
     Path("in.xyz").write_bytes(b"".join(format_frame(molecule(name), {"name": name}) for name in ("CH3CH2OH", "CH3CN")))
 
     def written(*options):
