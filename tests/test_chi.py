@@ -154,9 +154,14 @@ def test_a_finished_run_takes_a_scan(run, tmp_path):
     assert not [*folder.glob("**/*.chi")]
 
 
+def test_a_model_without_phase_shifts_gives_chi_from_the_sites_own():
+    sites = alxas.sites_of(tetrahedron("CF4", 1.32), "C")
+    (_, direct), (_, own) = (alxas.predict_chi(alxas.load_model(name, "C"), sites) for name in ("direct", "pretrained"))
+    assert np.abs(own).max() > 0.05
+    assert np.array_equal(direct, own)
+
+
 def test_chi_is_refused_where_its_curves_are_lacking(run, cli):
-    assert "alxas label" in cli("predict", "smiles:O", "--absorber", "O", "--chi", "a.chi", fails=True)
-    assert not [*Path().iterdir()]
     model = chi_model_of(tetrahedron("GeCl4", 2.11))
     assert "phase shifts of F " in model.refusal(alxas.Site(tetrahedron("GeCl3F", 2.0), 0))
     Path("mine.chi").write_text("0 1\n")
