@@ -2,7 +2,7 @@
 
     python scripts/pretrained.py
 
-Labels that are already in `alxas/shipped` are kept. Without them it takes about half an hour on two cores.
+Labels that are already in `alxas/shipped` are kept. Without them it takes about 40 minutes on two cores.
 """
 
 import json
@@ -20,7 +20,7 @@ from alxas.models.calibration import calibrate
 from alxas.models.pretrained.model import CALIBRATION, Pretrained
 from alxas.spectra.grids import usual_edge
 
-CALIBRATION_SITES = 46
+CALIBRATION_SITES = 109
 WINDOW = (-5, 100)  # eV about the Fermi level
 
 

@@ -4,6 +4,7 @@ Only the spherical response about the absorber counts. Hartree and bohr, for one
 """
 
 from dataclasses import replace
+from math import copysign
 
 import torch
 from torch import Tensor
@@ -15,24 +16,26 @@ from alxas.physics.free_atoms import CoreLevel, on_radii
 from alxas.physics.green import Contour, Green, Sphere, from_nodes
 from alxas.physics.radial import SAMPLES, waves_in
 from alxas.physics.self_consistent import SelfConsistent, counted_l
+from alxas.physics.valence import semicore_levels
 from alxas.structures.composition import Radii
 
 _DEGREES = 4
 _CLUSTER = Radii(scf=4.0, fms=0.0)
 _REACH, _CLUSTERS_REACH = 1.38, 1.025  # of the response and of the cluster's part in it, in Norman radii
 _DEPTH = 40 / HARTREE  # of the states that respond
+_CLEARANCE, _FEFFS_STEP = 4 / HARTREE, 0.1 / HARTREE
 
 
-def screened_hole(state: SelfConsistent, level: CoreLevel, positions: Tensor, shift: float = 0.0) -> Tensor:
-    """(len(SAMPLES),) what the hole adds to the absorber's well, with the Fermi level moved by `shift`.
+def screened_hole(state: SelfConsistent, level: CoreLevel, positions: Tensor, as_feff_might: bool = False) -> Tensor:
+    """(len(SAMPLES),) what the hole adds to the absorber's well. positions: (1, N, 3), with the hydrogens unmoved.
 
-    positions: (1, N, 3), with the hydrogens where they really are.
-    A small shift changes much where a sharp level lies at either end of the states that respond. FEFF's result is then
-    erratic too.
+    FEFF's integral is erratic where a sharp level lies at either of its ends. Ours starts clear of any such level,
+    unless `as_feff_might`: it then has FEFF's ends but for one of its steps, and so tells how far FEFF may be off.
     """
     potentials = replace(state.potentials, positions=positions)
     well, norman = potentials.well[0], potentials.norman[0, :1]
-    contour = Contour.between(state.fermi_level + shift - _DEPTH, state.fermi_level + shift)
+    end = state.fermi_level + _FEFFS_STEP * as_feff_might
+    contour = Contour.between(end - _DEPTH if as_feff_might else _clear_of_levels(end - _DEPTH, state), end)
     kinetic = contour.energies[None] - state.interstitial
     degrees = torch.arange(_DEGREES)
 
@@ -52,3 +55,10 @@ def screened_hole(state: SelfConsistent, level: CoreLevel, positions: Tensor, sh
     density = on_radii(level.orbital, sphere.radii[0]).square()
     bare = -sphere.coulomb[0] @ density / (sphere.weights[0] @ density)
     return from_nodes(torch.linalg.solve(torch.eye(len(bare)) - sphere.coulomb[0] @ response, bare), SAMPLES)
+
+
+def _clear_of_levels(energy: float, state: SelfConsistent) -> float:
+    """The energy, moved away from the absorber's nearest level if that is too near."""
+    apart = energy - semicore_levels(state.potentials, state.wells, state.interstitial)[0]
+    nearest = float(apart[apart.abs().argmin()])
+    return energy + copysign(max(_CLEARANCE - abs(nearest), 0), nearest)

@@ -91,8 +91,9 @@ class Contour:
         return cls(torch.cat([last, top, first]), torch.cat([last_steps, top_steps, -first_steps]))
 
     def blurred_steps(self, blur: float) -> Tensor:
-        """Steps that leave out what lies nearer than `blur` to the real axis, and so blur the levels at the ends."""
-        return self.steps / (1 + (blur / self.energies.imag).square())
+        """Steps that end about `blur` above the Fermi level, and so blur the sharp levels there."""
+        is_on_leg = torch.arange(len(self.steps)) < LEG_POINTS
+        return self.steps / (1 + (blur * is_on_leg / self.energies.imag).square())
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from alxas.physics.edge import HARTREE
 from alxas.physics.free_atoms import table
+from alxas.physics.potentials import Potentials
 from alxas.physics.radial import SAMPLES, waves_in
 from alxas.physics.wells import Wells
 
@@ -32,8 +33,8 @@ class Valence:
 def valence_of(wells: Wells) -> Valence:
     numbers = wells.potentials.numbers[0]
     roles = table("semicore_roles")[numbers]
-    levels = _semicore_levels(wells)
     interstitial = float(wells.interstitial)
+    levels = semicore_levels(wells.potentials, wells.at(SAMPLES)[0], interstitial)
     lowest = min(levels[roles > 0].tolist(), default=np.inf)
     frozen = sorted(level for level in levels[roles < 0].tolist() if level < lowest)
 
@@ -50,12 +51,12 @@ def valence_of(wells: Wells) -> Valence:
     return Valence(density, electrons, max((bottom + max(frozen, default=-np.inf)) / 2, bottom - _DEEPEST_FLOOR))
 
 
-def _semicore_levels(wells: Wells) -> Tensor:
-    """(P, 3) where each lone well has most s, p and d states, within the searched range."""
+def semicore_levels(potentials: Potentials, wells: Tensor, interstitial: float) -> Tensor:
+    """(P, 3) where each of the wells (P, len(SAMPLES)) alone has most s, p and d states, within the searched range."""
     energies = torch.tensor(_SEARCHED, dtype=torch.complex64)
     degrees = torch.arange(3)
-    waves = waves_in(wells.at(SAMPLES)[0], wells.potentials.well[0], energies - wells.interstitial, degrees)
-    states = -waves.green_within(wells.potentials.norman[0])[0].imag
+    waves = waves_in(wells, potentials.well[0], energies - interstitial, degrees)
+    states = -waves.green_within(potentials.norman[0])[0].imag
     below, peak, above = states[..., :-2], states[..., 1:-1], states[..., 2:]
     index = (peak * ((peak > below) & (peak >= above))).argmax(dim=-1, keepdim=True)
     # The inverse of a Lorentzian is a parabola.

@@ -27,7 +27,6 @@ from alxas.structures.sites import Site
 _DEGREES, _MOST_EXAFS_DEGREES = 4, 25
 _NEGLIGIBLE = 1e-7
 _FERMI_ERROR, _WELL_ERROR = 0.06 / HARTREE, 0.15 / HARTREE  # how far FEFF's usually are from ours
-_SCREENING_ERROR = 0.1 / HARTREE  # the spacing of the energies in FEFF's integral
 _BACKGROUND_ERROR = 0.02  # relative, per Hartree and bohr of the step at the well's end times its radius
 _BELOW_FERMI, _LEG_RATIO, _LOWEST_HEIGHT = 10, np.exp(0.4), 0.01 / HARTREE
 _TYPICAL_FERMI_LEVEL, _TYPICAL_DENSITY = 0.3, 0.4
@@ -85,12 +84,11 @@ class ComputedSite:
         momentum = torch.sqrt(2 * own.kinetic(energies)[0]) / BOHR
         return ExafsInputs(k, momentum, t.mT, weights.T, potentials.numbers[0].tolist())
 
-    def _photoelectron(self, shift: float = 0.0) -> Photoelectron:
-        """With the Fermi level moved by `shift`, in the core hole's screening alone."""
+    def _photoelectron(self, as_feff_might: bool = False) -> Photoelectron:
         state = self.state
         wells = state.wells.clone()
         if self.template.values("COREHOLE") != ["NONE"]:
-            wells[0] += screened_hole(state, self.level, self.batch.vectors / BOHR, shift)
+            wells[0] += screened_hole(state, self.level, self.batch.vectors / BOHR, as_feff_might)
         return Photoelectron(state, self.level, wells[None], torch.tensor([state.fermi_level - state.interstitial]))
 
     def _variants(self) -> Photoelectron:
@@ -98,7 +96,7 @@ class ComputedSite:
         own = self._photoelectron()
         count = own.wells.shape[1]
         deeper = own.wells - hypot(_WELL_ERROR, self.state.unsettled) * torch.eye(count)[..., None]
-        wells = torch.cat([own.wells, own.wells, self._photoelectron(_SCREENING_ERROR).wells, deeper])
+        wells = torch.cat([own.wells, own.wells, self._photoelectron(as_feff_might=True).wells, deeper])
         fermi_levels = own.fermi_level.repeat(len(wells))
         fermi_levels[1] += hypot(_FERMI_ERROR, self.state.unsettled)
         return replace(own, wells=wells, fermi_level=fermi_levels)
