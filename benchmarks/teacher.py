@@ -55,16 +55,17 @@ def main(options: argparse.Namespace) -> None:
     paired = [train[row] for row in rng.permutation(len(train))[: options.paired]]
     rows, ours = spectra(teacher, [label.site for label in paired])
     theirs = spectra_on([paired[row] for row in rows], energy)
-    solver = np.linalg.solve(ours.T @ ours + 0.3 * np.eye(ours.shape[1]), ours.T)
-    left_out = (theirs - ours @ solver @ theirs) / (1 - (ours * solver.T).sum(axis=1))[:, None]
-    print(f"the mapped teacher, on left-out training sites: median MSE {np.median((left_out**2).mean(axis=1)):.5f}")
+    to_theirs = np.linalg.solve(ours.T @ ours + 0.3 * np.eye(ours.shape[1]), ours.T @ theirs)
+    rows, ours = spectra(teacher, [label.site for label in test])
+    errors = np.square(ours @ to_theirs - spectra_on([test[row] for row in rows], energy)).mean(axis=1)
+    print(f"the mapped teacher: median MSE {np.median(errors):.5f} on {len(rows)} of {len(test)} sites", flush=True)
 
     sites = [variant(train[row].site, rng) for row in rng.integers(len(train), size=options.lessons)]
     rows, ours = spectra(teacher, sites)
-    taught = zip(rows, ours @ solver @ theirs, strict=True)
+    taught = zip(rows, ours @ to_theirs, strict=True)
     lessons = [alxas.Label(sites[row], train[0].theory, energy, mu) for row, mu in taught]
 
-    stages = {"labels alone": [train], "with lessons, then labels alone": [train + lessons, train]}
+    stages = {"with lessons, then labels alone": [train + lessons, train], "labels alone": [train]}
     for name, sets in stages.items():
         model = alxas.new_model("direct", "Cu", {"members": options.members})
         for labels in sets:
@@ -76,9 +77,9 @@ def main(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--lessons", type=int, default=2000)
+    parser.add_argument("--lessons", type=int, default=1500)
     parser.add_argument("--paired", type=int, default=300)
-    parser.add_argument("--members", type=int, default=1)
-    parser.add_argument("--radius", default="5.5")
+    parser.add_argument("--members", type=int, default=4)
+    parser.add_argument("--radius", default="5.0")
     parser.add_argument("--score-on", choices=["val", "test"], default="val")
     main(parser.parse_args())
