@@ -68,7 +68,7 @@ def _add_near_edge(outcome: Outcome, section: Section, folder: Path, scan: Scan,
     write_text(folder / "curves" / "measured.xmu", format_xdi(scan.absorber, scan.edge, columns))
     table = {"energy_eV": overlay.energy, "measured": overlay.measured, "average": overlay.computed}
     outcome.tables["measured_mu"] = pd.DataFrame(table)
-    caption = "The scan, with a unit edge step, and the average."
+    caption = "The scan, flattened and with a unit edge step, and the average."
     section.figures.append(
         Figure(table="measured_mu", x="energy_eV", x_label=ENERGY, y_label=MU, curves=_CURVES, caption=caption)
     )
