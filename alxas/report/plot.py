@@ -26,6 +26,8 @@ def plot_spectra(path: Path, energy: np.ndarray, spectra: Sequence[tuple[str, np
     for number, (title, mu, sigma) in enumerate(spectra):
         columns |= {f"mu{number}": mu, f"sigma{number}": sigma}
         curves.append(Curve(column=f"mu{number}", label=title[:30], band=f"sigma{number}"))
-    figure = Figure(table="", caption="", x="energy", x_label="energy (eV)", y_label="μ ± 2σ", curves=curves)
+    figure = Figure(
+        table="", caption="", x="energy", x_label="energy (eV)", y_label="μ (normalised) ± 2σ", curves=curves
+    )
     with drawn(figure, pd.DataFrame(columns)) as canvas, replacing(path) as draft:
         canvas.savefig(draft, dpi=200, metadata={"Title": _SIGNATURE})
