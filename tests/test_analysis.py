@@ -197,3 +197,11 @@ def test_mistakes_are_named(cli):
     shutil.copytree(INPUTS / "exchange", "scans")
     wrong_element = "refine", CHLORIDE, BROMIDE, "--absorber", "Fe", "-o", "run", "--target", "scans"
     assert "No scan of the series can be fitted" in cli(*wrong_element, fails=True)
+
+
+def test_a_standard_too_short_for_the_fit_is_named():
+    whole, other = alxas.read_spectrum(CHLORIDE), alxas.read_spectrum(BROMIDE)
+    kept = other.energy < 11200
+    short = replace(other, energy=other.energy[kept], mu=other.mu[kept], name="short.dat")
+    with pytest.raises(alxas.AlxasError, match=r"short\.dat ends the range .* no EXAFS.* longer standard"):
+        alxas.Refiner([whole, short], [alxas.Measurement(whole, "Ge")], use="exafs")
