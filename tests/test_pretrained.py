@@ -124,6 +124,11 @@ def test_predict_takes_any_crystal_and_any_edge(cli):
     assert "no model for the L3 edge of O" in cli("predict", "oxide.cif", "--absorber", "O", "--edge", "L3", fails=True)
 
 
+def test_atoms_in_place_of_sites_get_a_message():
+    with pytest.raises(alxas.AlxasError, match="sites_of"):
+        alxas.load_model("pretrained", "S").predict([molecule("SO2")])
+
+
 def test_an_ion_and_a_lone_atom_are_refused():
     model = alxas.load_model("pretrained", "S")
     ion = molecule("SO2")

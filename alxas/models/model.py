@@ -137,9 +137,7 @@ class Model(ABC, Generic[RecipeSettings]):
 
     def predict(self, sites: Sequence[Site], *, checked: bool = False) -> Prediction:
         """`checked` says that the caller has already asked `refusal`, of structures from our readers."""
-        if not sites:
-            raise AlxasError(f"There is no {self.absorber} site to predict.")
-        if not checked:
+        if not (sites and checked):
             self._check(sites)
 
         def with_sigma(some: Sequence[Site]) -> tuple[Tensor, ...]:
@@ -183,6 +181,10 @@ class Model(ABC, Generic[RecipeSettings]):
         self._calibrate(HeldOut(labels, *self._raw([label.site for label in labels])))
 
     def _check(self, sites: Sequence[Site]) -> None:
+        if not sites:
+            raise AlxasError(f"There is no {self.absorber} site to predict.")
+        if not isinstance(next(iter(sites)), Site):
+            raise AlxasError(f"A model takes a list of sites, such as `alxas.sites_of(atoms, {self.absorber!r})`.")
         for group in by_structure(sites):
             if reason := fault_in(group[0].atoms, as_is=True) or next(filter(None, map(self.refusal, group)), None):
                 raise AlxasError(f"{group[0].name}: {reason}")

@@ -15,7 +15,7 @@ from alxas.physics.fermi_level import returning_to_model_atoms
 from alxas.physics.free_atoms import CoreLevel, on_radii
 from alxas.physics.green import Contour, Green, Sphere, from_nodes
 from alxas.physics.radial import SAMPLES, waves_in
-from alxas.physics.self_consistent import SelfConsistent, counted_l
+from alxas.physics.self_consistent import SettledWells, counted_l
 from alxas.physics.valence import semicore_levels
 from alxas.structures.composition import Radii
 
@@ -26,7 +26,7 @@ _DEPTH = 40 / HARTREE  # of the states that respond
 _CLEARANCE, _FEFFS_STEP = 4 / HARTREE, 0.1 / HARTREE
 
 
-def screened_hole(state: SelfConsistent, level: CoreLevel, positions: Tensor, as_feff_might: bool = False) -> Tensor:
+def screened_hole(state: SettledWells, level: CoreLevel, positions: Tensor, as_feff_might: bool = False) -> Tensor:
     """(len(SAMPLES),) what the hole adds to the absorber's well. positions: (1, N, 3), with the hydrogens unmoved.
 
     FEFF's integral is erratic where a sharp level lies at either of its ends. Ours starts clear of any such level,
@@ -57,7 +57,7 @@ def screened_hole(state: SelfConsistent, level: CoreLevel, positions: Tensor, as
     return from_nodes(torch.linalg.solve(torch.eye(len(bare)) - sphere.coulomb[0] @ response, bare), SAMPLES)
 
 
-def _clear_of_levels(energy: float, state: SelfConsistent) -> float:
+def _clear_of_levels(energy: float, state: SettledWells) -> float:
     """The energy, moved away from the absorber's nearest level if that is too near."""
     apart = energy - semicore_levels(state.potentials, state.wells, state.interstitial)[0]
     nearest = float(apart[apart.abs().argmin()])

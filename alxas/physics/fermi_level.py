@@ -95,7 +95,7 @@ def floor_for(wells: list[Wells]) -> float:
 
 
 def highest_l(numbers: Tensor) -> Tensor:
-    """Of the channels that are counted."""
+    """Of the channels that are counted. Lithium to boron have one more than in FEFF, and stored models rely on that."""
     return torch.where(numbers > 2, 2, 1)
 
 

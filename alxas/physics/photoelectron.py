@@ -12,7 +12,7 @@ from alxas.physics.embedding import NORMALISED_AT
 from alxas.physics.free_atoms import CoreLevel, on_radii
 from alxas.physics.green import Sphere
 from alxas.physics.radial import dipole_integrals, waves_in
-from alxas.physics.self_consistent import SelfConsistent
+from alxas.physics.self_consistent import SettledWells
 from alxas.physics.self_energy import self_energy
 
 _FROM_S = {1: {1: 1 / 3, -2: 2 / 3}}
@@ -30,7 +30,7 @@ _ORBITAL_TAIL = 1.5  # beyond the well, which the 1s orbitals of the lightest at
 class Photoelectron:
     """All energies (E,) are complex, and count from the Fermi level. The results are in their precision."""
 
-    state: SelfConsistent
+    state: SettledWells
     level: CoreLevel
     wells: Tensor  # (B, P, samples) with the core hole, if there is one
     fermi_level: Tensor  # (B,) above their flat level

@@ -35,7 +35,7 @@ _DEGREES = 3
 
 
 @dataclass(frozen=True)
-class SelfConsistent:
+class SettledWells:
     potentials: Potentials
     interstitial: float  # the flat level
     interstitial_density: Tensor  # () 4πρ
@@ -47,7 +47,7 @@ class SelfConsistent:
 
 
 @torch.no_grad()
-def self_consistent(potentials: Potentials, radii: Radii) -> SelfConsistent:
+def self_consistent(potentials: Potentials, radii: Radii) -> SettledWells:
     """Newton's method with each atom's own response, and Anderson's mixing for the rest (1965, J. ACM 12, 547).
 
     It mostly takes under ten rounds. Where it does not settle, the best round is returned, and says by how much.
@@ -103,7 +103,7 @@ class _Problem:
         moved = torch.einsum("pr,prs,...ps->...p", self.mean_over_valence, self.coulomb, densities)
         return torch.cat([moved, steps[..., -1:]], dim=-1)
 
-    def round(self, state: Tensor, unsettled: float) -> tuple[SelfConsistent, Tensor]:
+    def round(self, state: Tensor, unsettled: float) -> tuple[SettledWells, Tensor]:
         """What the state gives, and Newton's step from it. Levels are blurred by about what they have yet to move."""
         potentials = self.potentials
         change, fermi_level = state[:-1].view_as(self.sphere.radii), float(state[-1])
@@ -121,7 +121,7 @@ class _Problem:
         contour = Contour.from_gap(self.valence.floor, fermi_level)
         green = self._green(samples, contour.energies - wells.interstitial)
         step = self._newton_step(green, contour, change, min(max(unsettled / 2, _LEAST_BLUR), _MOST_BLUR))
-        result = SelfConsistent(
+        result = SettledWells(
             potentials,
             interstitial=float(wells.interstitial),
             interstitial_density=self._density_between(change, more_density),

@@ -1,7 +1,7 @@
 """The model that `alxas predict` takes for any element, and that a loop starts from."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -105,22 +105,15 @@ class Pretrained(Model[ScatteringSettings]):
         return ComputedSite(site, self.template_for(site)).exafs()
 
     def predict(self, sites: Sequence[Site], *, checked: bool = False) -> Prediction:
-        if not checked:
+        if not (sites and checked):
             self._check(sites)
         distinct, which = distinct_sites(sites)
-        taught = np.array([self.taught.refusal(site) is None for site in distinct], bool)
-        if not taught.any():
-            return super().predict(distinct, checked=True)[which]
-        learned = self.taught.predict([distinct[row] for row in np.flatnonzero(taught)], checked=True)
-        rows = taught.cumsum() - 1
-        is_sure = taught & (learned.uncertainty <= _LEAST_SIGMA)[rows]
-        others = [row for row in np.flatnonzero(~is_sure) if self._own_refusal(distinct[row]) is None]
-        if not others:
-            return learned[rows[which]]
-        own = super().predict([distinct[row] for row in others], checked=True)
-        is_better = ~taught[others] | (own.uncertainty < learned.uncertainty[rows[others]])
-        rows[others] = np.where(is_better, len(learned.mu) + np.arange(len(others)), rows[others])
-        return Prediction.joined([learned, own])[rows[which]]
+        answers = _each(self.taught.predict, [site for site in distinct if self.taught.refusal(site) is None])
+        in_doubt = [site for site in distinct if site not in answers or answers[site].uncertainty[0] > _LEAST_SIGMA]
+        for site, own in _each(super().predict, [site for site in in_doubt if not self._own_refusal(site)]).items():
+            answers[site] = min(own, answers.get(site, own), key=lambda answer: answer.uncertainty[0])
+        correlation = max(answer.correlation or 0.0 for answer in answers.values())
+        return replace(Prediction.joined([answers[site] for site in distinct])[which], correlation=correlation)
 
     def can_fit(self, labels: Sequence[Label]) -> bool:
         return self.taught.can_fit(labels)
@@ -202,6 +195,14 @@ class Pretrained(Model[ScatteringSettings]):
 
     def _tensors_on_device(self, named: dict[str, Any]) -> dict[str, Any]:
         return {name: value.to(self.device) for name, value in named.items() if isinstance(value, Tensor)}
+
+
+def _each(predict: Callable[..., Prediction], sites: list[Site]) -> dict[Site, Prediction]:
+    """Predicts the sites together, and gives each one's answer."""
+    if not sites:
+        return {}
+    prediction = predict(sites, checked=True)
+    return {site: prediction[row : row + 1] for row, site in enumerate(sites)}
 
 
 class _OnGrid(Scattering):
