@@ -9,7 +9,7 @@ from alxas.fitting.components import Computed
 from alxas.fitting.noise import Part, rough, scaled, smooth, white_noise
 from alxas.fitting.parameters import Estimate, Prior, Priors
 from alxas.fitting.sample import Sample
-from alxas.fitting.scan import K_SPLIT, Points
+from alxas.fitting.scan import K_SHORTEST, K_SPLIT, Points
 from alxas.fitting.standard import Standard
 from alxas.physics.exafs import PATH_RADIUS
 from alxas.spectra.exafs import EV_PER_K2, energy_at, wave_number
@@ -82,6 +82,12 @@ class Exafs:
         if not sample.computed:
             return parts
         errors = sum(share**2 * self._path_errors(one, estimate) for one, share in shares if isinstance(one, Computed))
+        if k[-1] <= K_SHORTEST:
+            # Over so few waves the self-energy's error passes for a stretch, as it does near the edge.
+            stretches = np.array(
+                [share * self._stretch(one, estimate) for one, share in shares if isinstance(one, Computed)]
+            )
+            parts["mimicry"] = Part(stretches.T @ stretches)
         return parts | {
             THEORY: Part(np.asarray(errors), USUAL_PATH_ERROR, 3, most=4 * USUAL_PATH_ERROR),
             "long, stiff paths": Part(self._paths_near(PATH_RADIUS + 0.8, 0.002), 0.003, 1),
@@ -106,6 +112,12 @@ class Exafs:
         errors += scaled(rough(k, 5.0), _SELF_ENERGY_ERROR / USUAL_PATH_ERROR * by_energy)
         by_calibration = _ENERGY_SCALE_ERROR / USUAL_PATH_ERROR * by_energy * energy_at(k)
         return np.asarray(errors + np.outer(by_calibration, by_calibration))
+
+    def _stretch(self, component: Computed, estimate: Estimate) -> np.ndarray:
+        """(P,) what paths 1% longer change, through their phases 2kR."""
+        assert component.paths
+        lengths = component.paths.lengths(estimate.states[component.index])
+        return np.asarray(0.02 * self.k * (lengths @ component.path_waves(estimate, self.points.energy)).real)
 
     def _paths_near(self, length: float, variance: float) -> np.ndarray:
         """(P, P) for waves that are not summed, of about this half length in Å and σ² in Å²; 1 at k = 5/Å."""
