@@ -35,13 +35,13 @@ def nickel(**options):
     return synthetic_scan(feff_chi(NICKEL, "K", "DEBYE 20 400"), EDGE, **options)
 
 
-def fitted(start, spectrum, is_finite=False):
+def fitted(start, spectrum, is_finite=False, last=np.inf):
     phase, scan = Phase.of(start, alxas.Freedom()), Scan.of(spectrum, "Ni")
     absorbers = Absorbers(phase.geometry, [0], np.ones(1))
     inputs = [exafs_inputs(quick_label(NICKEL if set(start.symbols) == {"Ni"} else start).exafs_curves)]
     vibrations = Vibrations(absorbers, 20.0, "phase")
     component = Computed("phase", "scan", scan, 0, phase, absorbers, vibrations, inputs, is_finite=is_finite)
-    posterior = Posterior([phase], [Target(Sample("scan", [component]), [Exafs(scan.exafs(), scan.position)])])
+    posterior = Posterior([phase], [Target(Sample("scan", [component]), [Exafs(scan.exafs((0, last)), scan.position)])])
     result = fit(*located(posterior, posterior.start()))
     shells = shell_table(result, result.posterior.targets[0].sample.computed[0], [])
     return result, shells, curves_of(result, 0)[1]
@@ -58,6 +58,13 @@ def test_the_answer_does_not_depend_on_the_start():
         assert shells["sigma2"][0] == pytest.approx(0.0028, abs=4e-4)  # the correlated Debye model's
         found.append(shells["distance"][0])
     assert found[0] == pytest.approx(found[1], abs=5e-4)
+
+
+def test_paths_that_end_early_allow_for_an_error_of_the_self_energy():
+    k, chi = feff_chi(NICKEL, "K", "DEBYE 20 400")
+    squeezed = synthetic_scan((k, np.interp(1.02 * k, k, chi)), EDGE)  # 5 eV off where the range ends
+    shells = fitted(NICKEL, squeezed, last=EDGE + energy_at(6.0))[1]
+    assert abs(shells["distance"][0] - FIRST_SHELL) < 2.5 * shells["distance_sigma"][0]
 
 
 def test_noise_widens_the_error_bar_and_glitches_do_not():
