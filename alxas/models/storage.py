@@ -36,21 +36,26 @@ def load_model(
     """
     absorber = absorber and element(absorber)
     if source in _SHIPPED_NAMES:
-        if Path(source, DESCRIPTION).exists():
-            raise AlxasError(f"`{source}` names both a shipped model and a folder here. For yours, write ./{source}.")
-        if absorber is None:
-            raise AlxasError(f"Say which absorber the `{source}` model is to be for.")
-        has_own = absorber in SHIPPED_ABSORBERS and (edge or "K").upper() == "K"
-        if source == "direct" or (source == "scattering" and has_own):
-            if not has_own:
-                raise AlxasError("The direct model is shipped for the C, N and O K edges only. Leave out --model.")
-            model = read_checkpoint(SHIPPED / str(source) / absorber, recipe_named, absorber, device)
-            if source == "direct" or like is None or model.refusal(like) is None:
-                return model
-        return Pretrained(absorber, device=device, edge=edge)
+        return _shipped(str(source), absorber, device, edge, like)
     if edge:
         raise AlxasError("A model that you trained has the edge of its labels. Leave out --edge.")
     return read_checkpoint(_located(source, absorber), recipe_named, absorber, device)
+
+
+def _shipped(name: str, absorber: str | None, device: str | None, edge: str | None, like: Site | None) -> Model[Any]:
+    if Path(name, DESCRIPTION).exists():
+        raise AlxasError(f"`{name}` names both a shipped model and a folder here. For yours, write ./{name}.")
+    if absorber is None:
+        raise AlxasError(f"Say which absorber the `{name}` model is to be for.")
+    has_own = name in SHIPPED_RECIPES and absorber in SHIPPED_ABSORBERS and (edge or "K").upper() == "K"
+    own = read_checkpoint(SHIPPED / name / absorber, recipe_named, absorber, device) if has_own else None
+    if name == "direct":
+        if own is None:
+            raise AlxasError("The direct model is shipped for the C, N and O K edges only. Leave out --model.")
+        return own
+    if own is None or (like is not None and own.refusal(like)):
+        return Pretrained(absorber, device=device, edge=edge)
+    return own
 
 
 def _located(source: str | Path, absorber: str | None) -> Path:

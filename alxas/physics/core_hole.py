@@ -11,11 +11,10 @@ from torch import Tensor
 
 from alxas.physics.choices import Choices
 from alxas.physics.edge import HARTREE
-from alxas.physics.fermi_level import returning_to_model_atoms
 from alxas.physics.free_atoms import CoreLevel, on_radii
 from alxas.physics.green import Contour, Green, Sphere, from_nodes
 from alxas.physics.radial import SAMPLES, waves_in
-from alxas.physics.self_consistent import SettledWells, counted_l
+from alxas.physics.self_consistent import SettledWells, mean_returning
 from alxas.physics.valence import semicore_levels
 from alxas.structures.composition import Radii
 
@@ -40,11 +39,9 @@ def screened_hole(state: SettledWells, level: CoreLevel, positions: Tensor, as_f
     degrees = torch.arange(_DEGREES)
 
     scattered = waves_in(state.wells, well, kinetic, degrees[:-1])
-    counted = degrees[:-1] <= counted_l(potentials.numbers[0])[:, None]
-    t = (scattered.phase_factors[None] - 1) / 2j * counted[..., None]
     is_absorber = torch.arange(len(well))[None] == 0
-    traces = returning_to_model_atoms(potentials, scattered.momentum[0], t, is_absorber, _CLUSTER, Choices())[0, 0]
-    returning = torch.nn.functional.pad(traces, (0, 0, 0, 1)) / (2 * degrees[:, None] + 1)
+    returning = mean_returning(potentials, scattered, is_absorber, _CLUSTER, Choices())[0]
+    returning = torch.nn.functional.pad(returning, (0, 0, 0, 1))  # no f wave returns
 
     sphere = Sphere.of(well[:1], _REACH * norman, 6)
     waves = waves_in(state.wells[:1], well[:1], kinetic, degrees)

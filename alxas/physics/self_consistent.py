@@ -20,7 +20,7 @@ from alxas.physics.fermi_level import returning_to_model_atoms
 from alxas.physics.free_atoms import GRID_STEP, free_atom, on_radii
 from alxas.physics.green import LEG_POINTS, Contour, Green, Sphere, from_nodes
 from alxas.physics.potentials import Potentials
-from alxas.physics.radial import SAMPLES, waves_in
+from alxas.physics.radial import SAMPLES, Waves, waves_in
 from alxas.physics.valence import valence_of
 from alxas.physics.wells import SHELL_FRACTIONS, Overlap
 from alxas.structures.composition import Radii
@@ -73,6 +73,18 @@ def self_consistent(potentials: Potentials, radii: Radii) -> SettledWells:
 def counted_l(numbers: Tensor) -> Tensor:
     """The highest l in FEFF's self-consistency. Its spectra take one more."""
     return torch.where(numbers > 5, 2, 1)
+
+
+def mean_returning(potentials: Potentials, waves: Waves, wanted: Tensor, radii: Radii, choices: Choices) -> Tensor:
+    """(P, L, E) the mean over m of the waves that return to the `wanted` (1, P) model atoms."""
+    t = (waves.phase_factors[None] - 1) / 2j * _is_counted(potentials, waves)
+    traces = returning_to_model_atoms(potentials, waves.momentum[0], t, wanted, radii, choices)[0]
+    return traces / (2 * waves.degrees[:, None] + 1)
+
+
+def _is_counted(potentials: Potentials, waves: Waves) -> Tensor:
+    """(P, L, 1)"""
+    return (waves.degrees <= counted_l(potentials.numbers[0])[:, None])[..., None]
 
 
 class _Problem:
@@ -135,13 +147,10 @@ class _Problem:
 
     def _green(self, wells: Tensor, kinetic: Tensor) -> Green:
         potentials = self.potentials
-        degrees = torch.arange(_DEGREES)
-        waves = waves_in(wells, potentials.well[0], kinetic[None], degrees)
-        counted = (degrees <= counted_l(potentials.numbers[0])[:, None])[..., None]
-        t = (waves.phase_factors[None] - 1) / 2j * counted
+        waves = waves_in(wells, potentials.well[0], kinetic[None], torch.arange(_DEGREES))
         every = torch.ones_like(potentials.counts, dtype=torch.bool)
-        traces = returning_to_model_atoms(potentials, waves.momentum[0], t, every, self.radii, self.choices)[0]
-        return Green.of(self.sphere, waves, traces[:, None] / (2 * degrees[:, None] + 1), counted[:, None])
+        returning = mean_returning(potentials, waves, every, self.radii, self.choices)
+        return Green.of(self.sphere, waves, returning[:, None], _is_counted(potentials, waves)[:, None])
 
     def _newton_step(self, green: Green, contour: Contour, change: Tensor, blur: float) -> Tensor:
         heights = contour.energies.imag[:LEG_POINTS]

@@ -10,6 +10,7 @@ from ase.data import atomic_numbers
 from torch import Tensor
 
 from alxas.dataset.template import Template
+from alxas.models.scattering.layout import DEGREES
 from alxas.physics.absorption import Changes
 from alxas.physics.batch import batch_as_listed
 from alxas.physics.core_hole import screened_hole
@@ -24,7 +25,7 @@ from alxas.physics.self_energy import self_energy
 from alxas.structures.composition import composition_of
 from alxas.structures.sites import Site
 
-_DEGREES, _MOST_EXAFS_DEGREES = 4, 25
+_MOST_EXAFS_DEGREES = 25
 _NEGLIGIBLE = 1e-7
 _FERMI_ERROR, _WELL_ERROR = 0.06 / HARTREE, 0.15 / HARTREE  # how far FEFF's usually are from ours
 _BACKGROUND_ERROR = 0.02  # relative, per Hartree and bohr of the step at the well's end times its radius
@@ -54,7 +55,7 @@ class ComputedSite:
         mesh = _mesh(self.level.width, reach, *xanes_card(self.template)[1:], scatterers)
         energies = torch.complex(mesh.energies, mesh.heights)
         variants = self._variants()
-        factors = variants.phase_factors(energies, _DEGREES)
+        factors = variants.phase_factors(energies, DEGREES)
         kinetic = variants.kinetic(energies)
         background, amplitudes, _ = variants.transitions(energies)
         edge = HARTREE * (self.level.energy - self.state.potentials.at_nuclei[:, 0].double())
