@@ -71,8 +71,9 @@ def test_leaving_a_group_out_equals_fitting_without_it():
         whole.fit(inputs, targets, 0, 0.1, rng)
         part.fit(inputs[3:], targets[3:], 0, 0.1, rng)
         residuals, deviations = whole.left_out(torch.arange(30) // 3)
-        torch.testing.assert_close(residuals[:3], targets[:3] - part.mean(inputs[:3]), atol=1e-3, rtol=1e-3)
-        torch.testing.assert_close(deviations[:3], part.deviation(inputs[:3]), atol=1e-3, rtol=1e-3)
+        mean, deviation = part.posterior(inputs[:3], with_deviation=True)
+        torch.testing.assert_close(residuals[:3], targets[:3] - mean, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(deviations[:3], deviation, atol=1e-3, rtol=1e-3)
 
 
 def test_the_papers_features_and_outlier_rules():

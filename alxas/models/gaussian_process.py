@@ -1,6 +1,5 @@
 """Gaussian-process regression of many outputs on one kernel, with a relevance for each feature."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,27 @@ class Start(NamedTuple):
 FOR_STANDARD_FEATURES = Start(relevance=-3.3, slope=-2.0, smooth=0.0, rough=-3.0, noise=-3.0)
 
 
+class _Points(NamedTuple):
+    """Inputs as the kernels see them, in double precision."""
+
+    scaled: Tensor  # (n, features) by their relevance
+    squares: Tensor  # (n,) the squared lengths of those
+    sloped: Tensor  # (n, features) by the linear kernel's slopes
+
+    def at(self, rows: slice) -> "_Points":
+        return _Points(*(part[rows] for part in self))
+
+
+class _Solved(NamedTuple):
+    points: _Points  # the labels'
+    factor: Tensor  # (n, n) Cholesky's lower one, of their kernel
+    weights: Tensor  # (n, components)
+
+    def explained(self, across: Tensor) -> Tensor:
+        """(n, B), whose square the labels take from the prior, from the kernel (B, n) between new inputs and them."""
+        return torch.linalg.solve_triangular(self.factor, across.T, upper=False)
+
+
 class GaussianProcess(nn.Module):
     """A smooth kernel, a rough one that lets a label correct its close neighbours, and a linear one."""
 
@@ -41,6 +61,7 @@ class GaussianProcess(nn.Module):
         self.levels = nn.Parameter(torch.tensor([start.smooth, start.rough, start.noise]))
         for name in ("inputs", "scores", "components"):
             self.register_buffer(name, torch.empty(0))
+        self._solved: _Solved | None = None
 
     @classmethod
     def restored(cls, tensors: dict[str, Tensor], prefix: str) -> "GaussianProcess":
@@ -71,30 +92,42 @@ class GaussianProcess(nn.Module):
                 prior = sum((now - then).square().sum() for now, then in zip(self.parameters(), start, strict=True))
                 loss = minus_log_likelihood + 0.05 * prior / len(inputs)
                 optimiser.step(torch.autograd.grad(loss, optimiser.parameters), rate)
-        vars(self).pop("_solved", None)
+        self._solved = None
 
-    def prepare(self) -> None:
-        """Factorises the kernel, which the first prediction would else have to."""
-        self._solved  # noqa: B018
+    def prepare(self) -> _Solved:
+        """Factorises the kernel, unless that is done. Before Python 3.12, a `cached_property` would make threads that
+        prepare other processes wait."""
+        if self._solved is None:
+            with torch.no_grad():
+                points = self._points(self.inputs)
+                factor = self._lower_kernel(points)
+                torch.linalg.cholesky(factor, out=factor)
+                half_solved = torch.linalg.solve_triangular(factor, self.scores.double(), upper=False)
+                self._solved = _Solved(points, factor, torch.linalg.solve_triangular(factor.T, half_solved, upper=True))
+        return self._solved
 
-    def mean(self, inputs: Tensor) -> Tensor:
-        return (self._kernel(inputs, self.inputs) @ self._solved[1]).float() @ self.components
-
-    def deviation(self, inputs: Tensor) -> Tensor:
-        """The posterior's standard deviation, in the units that `left_out` reports."""
-        prior = (
-            self.levels[:2].exp().square().sum() + self._noise + 1 + (inputs * self.slopes.exp()).square().sum(dim=1)
-        )
-        return (prior - self._explained(inputs).square().sum(dim=0)).clamp(min=self._noise).sqrt().float()
+    def posterior(self, inputs: Tensor, with_deviation: bool) -> tuple[Tensor, Tensor | None]:
+        """The mean (B, outputs), and if asked for the standard deviation (B,) in the units that `left_out` reports."""
+        solved = self.prepare()
+        points = self._points(inputs)
+        across = self._kernel(points, solved.points)
+        mean = (across @ solved.weights).float() @ self.components
+        if not with_deviation:
+            return mean, None
+        prior = self.levels[:2].exp().square().double().sum() + self._noise + 1 + points.sloped.square().sum(dim=1)
+        variance = prior - solved.explained(across).square().sum(dim=0)
+        return mean, variance.clamp(min=self._noise).sqrt().float()
 
     def covariance(self, inputs: Tensor) -> Tensor:
-        """The posterior's, whose diagonal is the square of `deviation`."""
-        explained = self._explained(inputs)
-        return self._noisy_kernel(inputs) - explained.T @ explained
+        """The posterior's, whose diagonal is the square of the deviation."""
+        solved = self.prepare()
+        points = self._points(inputs)
+        explained = solved.explained(self._kernel(points, solved.points))
+        return self._noisy_kernel(points) - explained.T @ explained
 
     def left_out(self, groups: Tensor) -> tuple[Tensor, Tensor]:
         """Each label's residual (n, outputs) and deviation (n,), had its whole group been left out. Exact."""
-        factor, weights = self._solved
+        _, factor, weights = self.prepare()
         precision = torch.cholesky_inverse(factor)
         variance = 1 / precision.diagonal()
         residuals = weights * variance[:, None]
@@ -110,51 +143,39 @@ class GaussianProcess(nn.Module):
     def _noise(self) -> Tensor:
         return self.levels[2].exp().square() + 1e-6
 
-    @cached_property
-    def _solved(self) -> tuple[Tensor, Tensor]:
-        with torch.no_grad():
-            factor = torch.linalg.cholesky(self._lower_kernel(self.inputs))
-            half_solved = torch.linalg.solve_triangular(factor, self.scores.double(), upper=False)
-            return factor, torch.linalg.solve_triangular(factor.T, half_solved, upper=True)
+    def _points(self, inputs: Tensor) -> _Points:
+        inputs = inputs.double()
+        scaled = inputs * self.relevance.exp()
+        return _Points(scaled, scaled.square().sum(dim=1), inputs * self.slopes.exp())
 
-    def _lower_kernel(self, inputs: Tensor) -> Tensor:
+    def _lower_kernel(self, points: _Points) -> Tensor:
         """The half of `_noisy_kernel` that Cholesky reads, stored by columns, as LAPACK wants it.
 
         It is built in strips that stay in the processor's cache.
         """
-        inputs = inputs.double()
-        kernel = inputs.new_zeros(len(inputs), len(inputs), dtype=torch.float64)
-        for start in range(0, len(inputs), _STRIP):
-            strip = slice(start, start + _STRIP)
-            kernel[strip, start:] = self._kernel(inputs[strip], inputs[start:])
+        count = len(points.scaled)
+        kernel = points.scaled.new_zeros(count, count)
+        for start in range(0, count, _STRIP):
+            strip, rest = slice(start, start + _STRIP), slice(start, None)
+            kernel[strip, rest] = self._kernel(points.at(strip), points.at(rest))
         kernel.diagonal().add_(self._noise)
         return kernel.T
 
-    def _explained(self, inputs: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self._solved[0], self._kernel(self.inputs, inputs), upper=False)
-
     def _factor(self, inputs: Tensor) -> Tensor:
-        factor, failed = torch.linalg.cholesky_ex(self._noisy_kernel(inputs))
+        factor, failed = torch.linalg.cholesky_ex(self._noisy_kernel(self._points(inputs)))
         if failed.any() or not factor.diagonal().isfinite().all():
             raise AlxasError(
                 "The labels' features have no usable covariance. Check the labels with `alxas data audit`."
             )
         return factor
 
-    def _noisy_kernel(self, inputs: Tensor) -> Tensor:
-        return self._kernel(inputs, inputs) + self._noise * torch.eye(len(inputs), device=inputs.device)
+    def _noisy_kernel(self, points: _Points) -> Tensor:
+        return self._kernel(points, points) + self._noise * torch.eye(len(points.scaled), device=points.scaled.device)
 
-    def _kernel(self, these: Tensor, those: Tensor) -> Tensor:
-        these = these.double()
-        those = those.double()
-        relevance = self.relevance.exp()
-        a, b = these * relevance, those * relevance
-        r = (
-            torch.addmm(a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1), a, b.T, alpha=-2)
-            .clamp(min=1e-12)
-            .sqrt()
-        )
+    def _kernel(self, these: _Points, those: _Points) -> Tensor:
+        squares = torch.addmm(these.squares[:, None] + those.squares, these.scaled, those.scaled.T, alpha=-2)
+        r = squares.clamp(min=1e-12).sqrt()
         smooth, rough = self.levels[:2].exp().square()
         decay = torch.exp(-2 * r)
         curved = decay * (smooth * (1 + r * (2 + 4 / 3 * r)) + rough * decay.square())
-        return torch.addmm(curved + 1, these * self.slopes.exp().square(), those.T)
+        return torch.addmm(curved + 1, these.sloped, those.sloped.T)

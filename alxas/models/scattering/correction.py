@@ -104,8 +104,8 @@ class Correction:
         predictions = {}
         for name, features in self._features(wells, names).items():
             process = self.processes[name]
-            deviation = process.deviation(features) if with_errors else None
-            predictions[name] = self.tables[f"{name}.target"] + process.mean(features), deviation
+            mean, deviation = process.posterior(features, with_errors)
+            predictions[name] = self.tables[f"{name}.target"] + mean, deviation
         return self._estimate(wells, names, predictions, choices)
 
     def left_out(self, batch: Batch, rows: Tensor) -> Estimate:

@@ -89,23 +89,20 @@ class Members:
 
         return list(across_cores(left_out, range(self.blocks), groups.device)), deviations
 
-    def mean(self, features: Features) -> list[Tensor]:
-        """(B, outputs) for each block; zeros for an element that no site has."""
-        blocks = []
+    def posterior(self, features: Features, with_deviations: bool) -> tuple[list[Tensor], Tensor]:
+        """Each block's mean (B, outputs), and the deviations (B, blocks) if asked for. Absent elements get zeros."""
+        count = len(features.whole)
+        means = []
+        deviations = features.whole.new_zeros(count, self.blocks)
         for block, view in enumerate(self._views(features)):
-            if block in self.processes and view.present.any():
-                blocks.append(self.tables[f"means.{block}"][view.numbers] + self.processes[block].mean(view.features))
-            else:
-                blocks.append(view.features.new_zeros(len(view.numbers), self.tables["means.0"].shape[1]))
-        return blocks
-
-    def deviations(self, features: Features) -> Tensor:
-        """(B, blocks)"""
-        deviations = features.whole.new_zeros(len(features.whole), self.blocks)
-        for block, view in enumerate(self._views(features)):
-            if block in self.processes and view.present.any():
-                deviations[view.present, block] = self.processes[block].deviation(view.features[view.present])
-        return deviations
+            if block not in self.processes or not view.present.any():
+                means.append(view.features.new_zeros(count, self.tables["means.0"].shape[1]))
+                continue
+            mean, deviation = self.processes[block].posterior(view.features, with_deviations)
+            means.append(self.tables[f"means.{block}"][view.numbers] + mean)
+            if deviation is not None:
+                deviations[:, block] = deviation * view.present
+        return means, deviations
 
     def covariance(self, features: Features) -> Tensor:
         """(B, B), the mean over the blocks, each scaled to a median variance of 1."""

@@ -55,10 +55,11 @@ class Regression:
 
     def estimate(self, batch: Batch, choices: Choices, with_errors: bool = False) -> Estimate:
         kinds, features = self._described(batch, choices)
-        inputs = self._inputs(self.members.mean(features))
+        blocks, deviations = self.members.posterior(features, with_errors)
+        inputs = self._inputs(blocks)
         if not with_errors:
             return Estimate(inputs, kinds)
-        return Estimate(inputs, kinds, self._errors(inputs, self.members.deviations(features)), features.of_absorber)
+        return Estimate(inputs, kinds, self._errors(inputs, deviations), features.of_absorber)
 
     def left_out(self, batch: Batch, rows: Tensor) -> Estimate:
         inputs = self._inputs([block[rows] for block in self._left_out])
