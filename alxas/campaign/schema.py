@@ -18,7 +18,8 @@ from alxas.models.scattering.model import ScatteringSettings
 from alxas.oracle.feff import FeffSettings
 from alxas.oracle.resources import Resources
 from alxas.refine.settings import RefineSettings
-from alxas.settings import Paths, Settings, merged, read_yaml, suggest, with_overrides
+from alxas.settings import Paths, Settings, suggest
+from alxas.settings_text import merged, read_yaml, with_overrides
 from alxas.structures.sites import element
 
 _JUDGED_BY_CONTENT = {

@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import io
+import os
 import signal
 import sys
 
@@ -47,6 +48,8 @@ def main() -> None:
     # Searching PyTorch's objects for garbage, as they are imported and again at the exit, costs tenths of a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # NumPy's idle threads would spin for 2²⁸ cycles, a tenth of a second, on the cores that PyTorch needs next.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: a file's name may be in any encoding
     try:

@@ -31,7 +31,7 @@ def distil(
     from alxas.models.direct.network import DirectSettings
     from alxas.models.storage import load_model, save_model
     from alxas.progress import Progress
-    from alxas.settings import with_overrides
+    from alxas.settings_text import with_overrides
     from alxas.structures.read import read_structures
     from alxas.training import distillation
 

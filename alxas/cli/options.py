@@ -114,7 +114,7 @@ def _without_none(given: dict[str, Any]) -> dict[str, Any]:
 
 def section_of(kind: type[Section], name: str, file: Path | None, **given: Any) -> Section:
     """The file's section of that name, with the options that were given on top."""
-    from alxas.settings import merged, read_yaml
+    from alxas.settings_text import merged, read_yaml
 
     content = read_yaml(file) if file else {}
     if file and not content.keys() & {"resources", "feff"}:

@@ -26,7 +26,7 @@ def train(
     from alxas.models.registry import new_model, recipe_for, recipe_named
     from alxas.models.storage import save_model
     from alxas.progress import Progress
-    from alxas.settings import with_overrides
+    from alxas.settings_text import with_overrides
     from alxas.structures.sites import element
 
     claim_model_folder(out, element(absorber))

@@ -30,7 +30,7 @@ def tune(
 
     from alxas.dataset.exchange import read_labels
     from alxas.progress import Progress
-    from alxas.settings import with_overrides
+    from alxas.settings_text import with_overrides
     from alxas.structures.sites import element
     from alxas.training import tuning
 
