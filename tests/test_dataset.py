@@ -110,10 +110,12 @@ def test_no_label_changes_or_vanishes_in_silence_whatever_bytes_are_hit(tmp_path
         with alxas.Store(source := tmp_path / "new.sqlite") as store:
             store.add(alxas.read_labels(version_1)[:4])
     raw, expected, rng = source.read_bytes(), held_in(source), np.random.default_rng(0)
-    page_headers = [page + offset for page in range(0, len(raw), 4096) for offset in (0, 3, 8)]
-    first_pages_ends = [end - back for end in range(4096, 5 * 4096 + 1, 4096) for back in (20, 90, 200)]
+    size = {1: 4096, 2: 65536}[version]  # of a page
+    page_headers = [page + offset for page in range(0, len(raw), size) for offset in (0, 3, 8)]
+    first_pages_ends = [end - back for end in range(size, 5 * size + 1, size) for back in (20, 90, 200)]
+    written = np.flatnonzero(np.frombuffer(raw[:-16], np.uint8))
     refused = 0
-    for place in [*page_headers, *first_pages_ends, *rng.integers(len(raw) - 16, size=100)]:
+    for place in [*page_headers, *first_pages_ends, *rng.choice(written, size=100)]:
         for harm in (bytes(16), bytes([raw[place] ^ 1 << rng.integers(8)])):
             harmed.write_bytes(content := raw[:place] + harm + raw[place + len(harm) :])
             try:

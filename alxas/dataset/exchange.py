@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-import orjson
 from ase import Atoms
 
 from alxas.dataset.curves import Curves
@@ -102,7 +100,7 @@ def _label(atoms: Atoms) -> Label:
     if missing := {"absorber_index", "xanes_energy", "xanes_mu"} - spectrum.keys() - atoms.info.keys():
         raise ValueError(f"it is not labelled: it has no {' and no '.join(sorted(missing))}")
     energy = _shared_mesh(spectrum["xanes_energy"])
-    mu = _values(spectrum["xanes_mu"])
+    mu = numbers_in(spectrum["xanes_mu"])
     if fault := spectrum_fault(energy, mu) or kev_fault(atoms.numbers[atoms.info["absorber_index"]], energy[-1]):
         raise ValueError(f"its spectrum is unusable: {fault}")
     theory = _shared_theory(
@@ -112,15 +110,7 @@ def _label(atoms: Atoms) -> Label:
     return Label(Site(atoms, atoms.info.pop("absorber_index")), theory, energy, mu, packed, runs=0)
 
 
-def _values(text: str) -> np.ndarray:
-    """As we write them, they are a JSON list but for the commas, and that is read three times as fast."""
-    try:
-        return np.array(orjson.loads(f"[{text.replace(' ', ',')}]"), float).ravel()
-    except (ValueError, TypeError):
-        return numbers_in(text)
-
-
-_shared_mesh = lru_cache(maxsize=4)(_values)
+_shared_mesh = lru_cache(maxsize=4)(numbers_in)
 _shared_theory = lru_cache(maxsize=16)(Theory)  # so that its id is computed once
 
 

@@ -17,6 +17,7 @@ from alxas.structures.sites import Site
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"XANE")
 _SCHEMA = f"""
+    PRAGMA page_size = 65536;  -- a label would spill over two or three of the usual pages
     BEGIN IMMEDIATE;
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
@@ -100,11 +101,13 @@ class Store:
         """Counts for each theory and absorber."""
         columns = {
             "theory": "theory", "recipe": "recipe", "engine": "engine", "absorber": "absorber",
-            "labels": "count(*) - count(reason)", "with_phase_shifts": "count(length(curves))",
+            "labels": "count(*) - count(reason)", "with_phase_shifts": "count(curves)",
             "failures": "count(reason)", "molecules": "count(DISTINCT name)", "runs": "sum(runs)",
             "seconds": "sum(seconds)",
         }  # fmt: skip
-        query = f"SELECT {', '.join(columns.values())} FROM results JOIN theories USING (theory) GROUP BY 1, 4"
+        # LIMIT keeps the subquery apart, so that the curves themselves are not sorted along with the rows.
+        slim = "SELECT theory, absorber, name, reason, runs, seconds, length(curves) AS curves FROM results LIMIT -1"
+        query = f"SELECT {', '.join(columns.values())} FROM ({slim}) JOIN theories USING (theory) GROUP BY 1, 4"
         return [dict(zip(columns, row, strict=True)) for row in self._query(query)]
 
     def _verify(self) -> None:

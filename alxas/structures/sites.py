@@ -101,8 +101,9 @@ def is_periodic(atoms: Atoms) -> bool:
 
 def geometry_key(atoms: Atoms) -> str:
     lattice = atoms.cell.array * atoms.pbc[:, None]
-    steps = np.rint(np.vstack([atoms.positions, lattice]) * 1e5)
-    return hashlib.blake2b(np.append(atoms.numbers, steps).astype("<i8").tobytes(), digest_size=12).hexdigest()
+    steps = np.rint(np.concatenate([atoms.positions, lattice]) * 1e5)
+    content = atoms.numbers.astype("<i8").tobytes() + steps.astype("<i8").tobytes()
+    return hashlib.blake2b(content, digest_size=12).hexdigest()
 
 
 def structure_key(atoms: Atoms) -> str:

@@ -5,6 +5,7 @@ The specification of extended XYZ is in the README of libAtoms/extxyz.
 """
 
 import re
+from array import array
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TextIO
@@ -106,8 +107,8 @@ def _atom_table(lines: list[str], columns: _Columns) -> tuple[tuple[str, ...], n
     species, position = columns.species, columns.position
     try:
         table = list(zip(*map(str.split, lines), strict=False))
-        coordinates = map(float, table[position] + table[position + 1] + table[position + 2])
-        return table[species], np.fromiter(coordinates, float, 3 * len(lines)).reshape(3, len(lines)).T
+        coordinates = _as_numbers(",".join(table[position] + table[position + 1] + table[position + 2]))
+        return table[species], coordinates.reshape(3, len(lines)).T
     except (ValueError, IndexError):
         rows = [_loose_fields(line) for line in lines]
         positions = np.array([_coordinates(row, position, index) for index, row in enumerate(rows)])
@@ -231,7 +232,18 @@ def _unescape(text: str) -> str:
 
 def numbers_in(text: str) -> np.ndarray:
     """The numbers of an array in any of extended XYZ's styles, flat."""
-    return np.array(text.removeprefix("_JSON").translate(_UNBRACKETED).split(), float)
+    try:
+        return _as_numbers(text.replace(" ", ","))
+    except ValueError:
+        return np.array(text.removeprefix("_JSON").translate(_UNBRACKETED).split(), float)
+
+
+def _as_numbers(text: str) -> np.ndarray:
+    """From between commas. JSON's parser is three times as fast as `float`, but knows no `+1` and no `.5`."""
+    try:
+        return np.frombuffer(array("d", orjson.loads(f"[{text}]")))
+    except (ValueError, TypeError):
+        return np.array(text.split(","), float)
 
 
 def format_numbers(values: np.ndarray) -> bytes:
