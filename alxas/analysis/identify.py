@@ -11,6 +11,7 @@ from ase import Atoms
 from alxas.errors import AlxasError
 from alxas.fitting.scan import Use
 from alxas.fitting.settings import Freedom
+from alxas.models.threads import numpy_on_one_core
 from alxas.physics.dense import SolveFailed
 from alxas.refine.bench import StructureFailed
 from alxas.refine.laboratory import Laboratory
@@ -93,6 +94,7 @@ class Identification:
         return table
 
 
+@numpy_on_one_core()
 def identify(
     structures: Mapping[str, Atoms],
     measurement: Measurement,

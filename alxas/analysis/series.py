@@ -15,6 +15,7 @@ from alxas.fitting.parameters import Estimate, Prior
 from alxas.fitting.scan import Use
 from alxas.fitting.settings import Freedom
 from alxas.loop.run_folder import damaged
+from alxas.models.threads import numpy_on_one_core
 from alxas.refine.bench import StructureFailed
 from alxas.refine.laboratory import Laboratory
 from alxas.refine.measurement import Measurement, Observation
@@ -74,6 +75,7 @@ class Series:
         freedoms = self.freedom.model_dump_json(include=set(Freedom.model_fields))
         self._conditions = [f"{self.absorber} {use} {window} {freedoms}".encode(), *map(_content, self.starts)]
 
+    @numpy_on_one_core()
     def run(self, spectra: Iterable[Spectrum | AlxasError], total: int | None = None) -> pd.DataFrame:
         """A row for each scan, in order. A bad scan gets its reason; one seen before is not fitted again.
 

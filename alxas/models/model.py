@@ -20,7 +20,7 @@ from alxas.models.domain import Domain
 from alxas.models.gpu import as_arrays, explaining_full_gpu
 from alxas.models.held import FadingSite, HeldSite
 from alxas.models.protocol import FEWEST_GEOMETRIES, Prediction, enough_to_fit
-from alxas.models.threads import across_cores, shares
+from alxas.models.threads import across_cores, numpy_on_one_core, shares
 from alxas.physics.batch import Batch, batch_of
 from alxas.progress import SILENT, Progress
 from alxas.settings import Settings
@@ -148,6 +148,7 @@ class Model(ABC, Generic[RecipeSettings]):
         return Prediction(self.energy, mu, sigma, spread, self.calibration.correlation)
 
     @explaining_full_gpu()
+    @numpy_on_one_core()
     def fit(self, labels: Sequence[Label], rng: np.random.Generator, progress: Progress = SILENT) -> None:
         """Learns from all the labels, starting from the present state where that still applies, and calibrates σ."""
         labels = of_one_theory(labels)

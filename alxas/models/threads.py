@@ -59,6 +59,14 @@ def operations_limited_to(cores: int) -> Iterator[None]:
         _unlimited.cores = before
 
 
+@contextmanager
+def numpy_on_one_core() -> Iterator[None]:
+    """For work that goes to and fro between NumPy and torch. After each product, the threads of NumPy and SciPy would
+    spin for a tenth of a second on the cores that torch needs next. That makes a fit three times as slow."""
+    with ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1):
+        yield
+
+
 def _cores() -> int:
     return getattr(_unlimited, "cores", None) or torch.get_num_threads()
 

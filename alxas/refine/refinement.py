@@ -20,6 +20,7 @@ from alxas.loop.history import read_history
 from alxas.loop.run_folder import RunFolder
 from alxas.loop.settings import LoopSettings
 from alxas.models.model import DifferentiableModel
+from alxas.models.threads import numpy_on_one_core
 from alxas.oracle.feff import Feff
 from alxas.progress import SILENT, Progress
 from alxas.refine.bench import Bench, Equipment, StructureFailed, absorbers_of
@@ -156,6 +157,7 @@ class Refiner:
     def result(self, problem: Problem, samples: Sequence[np.ndarray] = ()) -> Refinement:
         return Refinement.of(problem.peak, problem.observations, self.freedom, samples, len(self.starts) == 1)
 
+    @numpy_on_one_core()
     def _run(self, problem: Problem, seed: int, progress: Progress) -> Refinement:
         rng = np.random.default_rng([seed, _OWN_STREAM])
         if not problem.benches:
