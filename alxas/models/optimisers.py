@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+_HAS_BFLOAT16 = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
+"""Products are then four times as fast. Older releases of PyTorch do not tell."""
+
 
 class Adam:
     """PyTorch's own steps, with decoupled weight decay."""
@@ -31,7 +34,7 @@ class Adam:
 class Muon:
     """Momentum with orthogonalised updates (Jordan et al. 2024), which suits small networks.
 
-    PyTorch's own works in bfloat16, which most CPUs only emulate.
+    PyTorch's own always works in bfloat16, which many CPUs only emulate.
     """
 
     def __init__(self, matrices: Iterable[Tensor], weight_decay: float) -> None:
@@ -51,7 +54,8 @@ def _orthogonalised(x: Tensor) -> Tensor:
     if len(x) > x.shape[1]:
         return _orthogonalised(x.T).T
     x = x / (x.norm() + 1e-12)
+    x = x.bfloat16() if x.is_cpu and _HAS_BFLOAT16 else x
     for _ in range(3):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    return x.float()
