@@ -1,12 +1,15 @@
 """Gaussian-process regression of many outputs on one kernel, with a relevance for each feature."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from alxas.errors import AlxasError
+from alxas.files import digest
 from alxas.models.optimisers import Adam
 
 _STRIP = 128
@@ -37,7 +40,8 @@ class _Points(NamedTuple):
         return _Points(*(part[rows] for part in self))
 
 
-class _Solved(NamedTuple):
+@dataclass(frozen=True)
+class _Solved:
     points: _Points  # the labels'
     factor: Tensor  # (n, n) Cholesky's lower one, of their kernel
     weights: Tensor  # (n, components)
@@ -45,6 +49,10 @@ class _Solved(NamedTuple):
     def explained(self, across: Tensor) -> Tensor:
         """(n, B), whose square the labels take from the prior, from the kernel (B, n) between new inputs and them."""
         return torch.linalg.solve_triangular(self.factor, across.T, upper=False)
+
+
+_IN_USE: WeakValueDictionary[tuple[torch.device, str], _Solved] = WeakValueDictionary()
+"""Equal processes share a factor, which can take 100 MB: an identification loads one model for each candidate."""
 
 
 class GaussianProcess(nn.Module):
@@ -86,24 +94,17 @@ class GaussianProcess(nn.Module):
         with torch.enable_grad():
             for _ in range(steps):
                 rows = torch.from_numpy(rng.permutation(len(inputs))[:_SUBSET])
-                factor = self._factor(self.inputs[rows])
-                misfit = torch.linalg.solve_triangular(factor, leading[rows], upper=False).square().mean(dim=0)
-                minus_log_likelihood = weights @ (misfit + 1e-12).log() / 2 + factor.diagonal().log().mean()
+                misfit = self._misfit(self.inputs[rows], leading[rows], weights)
                 prior = sum((now - then).square().sum() for now, then in zip(self.parameters(), start, strict=True))
-                loss = minus_log_likelihood + 0.05 * prior / len(inputs)
+                loss = misfit + 0.05 * prior / len(inputs)
                 optimiser.step(torch.autograd.grad(loss, optimiser.parameters), rate)
         self._solved = None
 
     def prepare(self) -> _Solved:
-        """Factorises the kernel, unless that is done. Before Python 3.12, a `cached_property` would make threads that
-        prepare other processes wait."""
+        """Factorises the kernel, unless that is done. Not a `cached_property`, whose one lock makes threads queue."""
         if self._solved is None:
-            with torch.no_grad():
-                points = self._points(self.inputs)
-                factor = self._lower_kernel(points)
-                torch.linalg.cholesky(factor, out=factor)
-                half_solved = torch.linalg.solve_triangular(factor, self.scores.double(), upper=False)
-                self._solved = _Solved(points, factor, torch.linalg.solve_triangular(factor.T, half_solved, upper=True))
+            key = self.inputs.device, digest(part.cpu().numpy().tobytes() for part in self.state_dict().values())
+            self._solved = _IN_USE[key] = _IN_USE.get(key) or self._solve()
         return self._solved
 
     def posterior(self, inputs: Tensor, with_deviation: bool) -> tuple[Tensor, Tensor | None]:
@@ -123,12 +124,13 @@ class GaussianProcess(nn.Module):
         solved = self.prepare()
         points = self._points(inputs)
         explained = solved.explained(self._kernel(points, solved.points))
-        return self._noisy_kernel(points) - explained.T @ explained
+        return self._noisy_kernel(points, points) - explained.T @ explained
 
     def left_out(self, groups: Tensor) -> tuple[Tensor, Tensor]:
         """Each label's residual (n, outputs) and deviation (n,), had its whole group been left out. Exact."""
-        _, factor, weights = self.prepare()
-        precision = torch.cholesky_inverse(factor)
+        solved = self.prepare()
+        weights = solved.weights
+        precision = torch.cholesky_inverse(solved.factor)
         variance = 1 / precision.diagonal()
         residuals = weights * variance[:, None]
         names, sizes = groups.unique(return_counts=True)
@@ -142,6 +144,14 @@ class GaussianProcess(nn.Module):
     @property
     def _noise(self) -> Tensor:
         return self.levels[2].exp().square() + 1e-6
+
+    @torch.no_grad()
+    def _solve(self) -> _Solved:
+        points = self._points(self.inputs)
+        factor = self._lower_kernel(points)
+        torch.linalg.cholesky(factor, out=factor)
+        half_solved = torch.linalg.solve_triangular(factor, self.scores.double(), upper=False)
+        return _Solved(points, factor, torch.linalg.solve_triangular(factor.T, half_solved, upper=True))
 
     def _points(self, inputs: Tensor) -> _Points:
         inputs = inputs.double()
@@ -161,16 +171,31 @@ class GaussianProcess(nn.Module):
         kernel.diagonal().add_(self._noise)
         return kernel.T
 
-    def _factor(self, inputs: Tensor) -> Tensor:
-        factor, failed = torch.linalg.cholesky_ex(self._noisy_kernel(self._points(inputs)))
-        if failed.any() or not factor.diagonal().isfinite().all():
-            raise AlxasError(
-                "The labels' features have no usable covariance. Check the labels with `alxas data audit`."
-            )
-        return factor
+    def _misfit(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """It has the gradient of minus the log likelihood per label, where each column of `targets` has its best scale.
 
-    def _noisy_kernel(self, points: _Points) -> Tensor:
-        return self._kernel(points, points) + self._noise * torch.eye(len(points.scaled), device=points.scaled.device)
+        That in the kernel is known (Rasmussen and Williams, Gaussian Processes for Machine Learning, eq. 5.9), which
+        spares differentiating the factorisation.
+        """
+        points = self._points(inputs)
+        # The kernel is symmetric, so its second argument gives the gradient that its first does.
+        still = _Points(*(part.detach() for part in points))
+        twice = _Points(*(part + (part - part.detach()) for part in points))
+        kernel = self._noisy_kernel(twice, still)
+        with torch.no_grad():
+            factor, failed = torch.linalg.cholesky_ex(kernel)
+            if failed.any() or not factor.diagonal().isfinite().all():
+                raise AlxasError(
+                    "The labels' features have no usable covariance. Check the labels with `alxas data audit`."
+                )
+            precision = torch.cholesky_inverse(factor)
+            solved = precision @ targets
+            scales = (solved * targets).mean(dim=0) + 1e-12
+            by_kernel = torch.addmm(precision, solved * (weights / scales), solved.T, alpha=-1) / (2 * len(inputs))
+        return (by_kernel * kernel).sum()
+
+    def _noisy_kernel(self, points: _Points, same: _Points) -> Tensor:
+        return self._kernel(points, same) + self._noise * torch.eye(len(points.scaled), device=points.scaled.device)
 
     def _kernel(self, these: _Points, those: _Points) -> Tensor:
         squares = torch.addmm(these.squares[:, None] + those.squares, these.scaled, those.scaled.T, alpha=-2)
