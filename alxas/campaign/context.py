@@ -12,7 +12,7 @@ import pandas as pd
 from alxas.campaign.schema import Campaign
 from alxas.dataset.exchange import stream_labels
 from alxas.dataset.labels import Label
-from alxas.dataset.shipped import shipped_labels
+from alxas.dataset.shipped import shipped_labels, training_labels_by
 from alxas.errors import AlxasError
 from alxas.files import SHIPPED, digest
 from alxas.loop.engine import Loop
@@ -67,7 +67,6 @@ class Context:
         # Whether another FEFF leaves its phase shifts is not known before it has run.
         solvable = obstacle(feff.theory) is None and not campaign.feff.command
         self.recipe = campaign.recipe or ("scattering" if solvable else "ridge")
-        self.known = self._starting_labels()
 
     def fixed(self, has_typical_site: bool) -> dict[str, str]:
         """Without a typical site, each structure fixes its own FEFF recipe later; ours only shows the settings."""
@@ -79,11 +78,13 @@ class Context:
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.campaign.seed, _STREAMS[purpose]])
 
-    def _starting_labels(self) -> list[Label]:
+    @cached_property
+    def known(self) -> list[Label]:
+        """The starting labels."""
         if (start := self.campaign.start) == "nothing":
             return []
         if start == "shipped":
-            return [label for label in shipped_labels() if label.theory == self.feff.theory]
+            return list(training_labels_by(self.feff.theory))
         labels = [label for label in stream_labels(Path(start)) if label.theory == self.feff.theory]
         if not labels:
             raise AlxasError(
@@ -131,12 +132,10 @@ class Context:
     def _model_of_known_labels(self, absorber: str) -> Model[Any]:
         """The shipped model where it applies; else one trained on the starting labels; else an untrained one."""
         model = self.new_model(absorber)
-        if not model.can_fit(self.known):
+        from_shipped = self.campaign.start == "shipped"
+        if (from_shipped and model.absorber not in SHIPPED_ABSORBERS) or not model.can_fit(self.known):
             return model
-        shipped = (
-            self.campaign.start == "shipped" and self.recipe in SHIPPED_RECIPES and model.absorber in SHIPPED_ABSORBERS
-        )
-        if not shipped or model.settings.model_fields_set:
+        if not from_shipped or self.recipe not in SHIPPED_RECIPES or model.settings.model_fields_set:
             return self.trained(f"start-{model.absorber}", self.known, absorber)
         model, dispatch = load_model(SHIPPED / self.recipe, model.absorber, self.campaign.device), model.dispatch
         model.dispatch = dispatch

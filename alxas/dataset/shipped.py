@@ -1,8 +1,9 @@
 """The labels that come with the package, all by FEFF10."""
 
+from functools import lru_cache
 from typing import Literal
 
-from alxas.dataset.labels import Label
+from alxas.dataset.labels import Label, Theory
 from alxas.dataset.store import Store
 from alxas.files import SHIPPED
 from alxas.structures.sites import element
@@ -17,3 +18,9 @@ def shipped_labels(part: Part = "train", absorber: str | None = None) -> list[La
     """
     with Store(SHIPPED / f"{part}.sqlite", read_only=True) as store:
         return list(store.labels(absorber and element(absorber)))
+
+
+@lru_cache(maxsize=4)
+def training_labels_by(theory: Theory) -> tuple[Label, ...]:
+    """Those of the C, N and O models, if they are by this theory. All candidates of an identification share them."""
+    return tuple(label for label in shipped_labels() if label.theory == theory)

@@ -1,6 +1,7 @@
 """A fit laid over its data, range by range, and the scores that spectroscopists quote."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,9 +84,7 @@ class ExafsCurves(Curves):
 
     def transform(self, chi: np.ndarray) -> np.ndarray:
         """(..., R) complex, of the weighted χ (..., P)."""
-        return np.asarray(
-            chi[..., : self.informative] @ fourier_matrix(self.k[: self.informative], DISTANCES, K_WEIGHT).T
-        )
+        return np.asarray(chi[..., : self.informative] @ self._fourier.T)
 
     def r_factor(self, curve: np.ndarray) -> float:
         """Σ|data − fit|² / Σ|data|² over χ(R), from 1 Å to `farthest_scored`."""
@@ -94,7 +93,7 @@ class ExafsCurves(Curves):
     @property
     def missed(self) -> float:
         """The R-factor, with the noise taken from both of its sums."""
-        noise = self._power(np.diag(self.noise))
+        noise = self._noise_power
         return max(self._power(self.residual) - noise, 0) / max(
             self._power(self.chi(self.measured)) - noise, 10 * noise
         )
@@ -103,7 +102,7 @@ class ExafsCurves(Curves):
     def gain(self) -> float:
         """The factor on the fit that would bring it nearest to the data. It tends to 1 as the fit sinks into noise."""
         fit, residual = (self.transform(one)[self._scored] for one in (self.chi(self.refined), self.residual))
-        return float(1 + np.vdot(fit, residual).real / (np.vdot(fit, fit).real + self._power(np.diag(self.noise))))
+        return float(1 + np.vdot(fit, residual).real / (np.vdot(fit, fit).real + self._noise_power))
 
     def worst_peak(self, near_peaks: float, anywhere: float) -> tuple[float, float]:
         """Where in Å the residual's transform is farthest over what is allowed, and by what factor.
@@ -113,8 +112,7 @@ class ExafsCurves(Curves):
         """
         nearby = maximum_filter1d(np.abs(self.transform(self.chi(self.refined))), round(1 / DISTANCES[1]) + 1)
         highest = np.abs(self.transform(self.chi(self.measured))).max()
-        noise = np.linalg.norm(self.transform(np.diag(self.noise)), axis=0)
-        allowed = np.sqrt((near_peaks * nearby) ** 2 + (anywhere * highest) ** 2 + (3 * noise) ** 2)
+        allowed = np.sqrt((near_peaks * nearby) ** 2 + (anywhere * highest) ** 2 + (3 * self._noise_in_r) ** 2)
         excess = (np.abs(self.transform(self.residual)) / allowed)[self._scored]
         return float(DISTANCES[self._scored][excess.argmax()]), float(excess.max())
 
@@ -122,6 +120,19 @@ class ExafsCurves(Curves):
     def farthest_scored(self) -> float:
         """Å, a peak's width below the paths that are left out."""
         return float(min(5.0, PATH_RADIUS - _PHASE_SHIFT - np.pi / (self.k[self.informative - 1] - self.k[0])))
+
+    @cached_property
+    def _fourier(self) -> np.ndarray:
+        return fourier_matrix(self.k[: self.informative], DISTANCES, K_WEIGHT)
+
+    @cached_property
+    def _noise_in_r(self) -> np.ndarray:
+        """(R,) the standard deviation that the noise gives a transform."""
+        return np.asarray(np.linalg.norm(self._fourier * self.noise[: self.informative], axis=1))
+
+    @property
+    def _noise_power(self) -> float:
+        return float(np.square(self._noise_in_r[self._scored]).sum())
 
     @property
     def _scored(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from alxas.dataset.labels import Label
-from alxas.dataset.shipped import shipped_labels
+from alxas.dataset.shipped import training_labels_by
 from alxas.files import plain_name
 from alxas.loop.run_folder import MARKER, RunFolder
 from alxas.loop.settings import LoopSettings
@@ -30,10 +30,8 @@ def usual_models(
     oracle: Feff, folder: RunFolder, absorbers: Sequence[str]
 ) -> tuple[Sequence[Model[Any]], Sequence[Label]]:
     """The shipped scattering models where they apply, and otherwise new ones."""
-    if set(absorbers) <= set(SHIPPED_ABSORBERS):
-        known = [label for label in shipped_labels() if label.theory == oracle.theory]
-        if known:
-            return [load_model("scattering", absorber) for absorber in absorbers], known
+    if set(absorbers) <= set(SHIPPED_ABSORBERS) and (known := training_labels_by(oracle.theory)):
+        return [load_model("scattering", absorber) for absorber in absorbers], known
     return [new_model("ridge" if obstacle(oracle.theory) else "scattering", absorber) for absorber in absorbers], []
 
 
