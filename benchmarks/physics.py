@@ -93,7 +93,7 @@ def floor(function) -> float:
 
     def counted_build(pairs: Pairs, momentum: torch.Tensor, spent: Propagator | None = None) -> Propagator:
         propagator = build(pairs, momentum, spent)
-        operations.append(4 * len(propagator.directions) * propagator.translations.numel())
+        operations.append(4 * pairs.needed.shape[1] * propagator.translations.numel())
         return propagator
 
     with patch.object(Propagator, "__call__", counted_apply), patch.object(Pairs, "propagator", counted_build):
@@ -161,10 +161,12 @@ def symmetry() -> None:
 def molecules() -> None:
     model = alxas.load_model("scattering", "C")
     sites = [alxas.sites_of(atoms, "C")[0] for atoms in qm9_molecules(32)]
-    labels = [feff(site) for site in sites[:8]]
-    theirs = np.mean([label.seconds for label in labels])
-    whole = cpu_seconds(lambda: model.predict(sites)) / len(sites)
-    print(f"a QM9 site, the whole model: {whole * 1e3:.0f} ms against FEFF's {theirs:.1f} s: {theirs / whole:.0f}×")
+    labels, times = [], []
+    for site in sites:  # in turns, since a machine's pace drifts
+        labels.append(feff(site))
+        times.append(cpu_seconds(lambda: model.predict(sites), 1) / len(sites))
+    theirs, whole = np.mean([label.seconds for label in labels]), np.mean(times)
+    print(f"a QM9 site, the whole model: {whole * 1e3:.1f} ms against FEFF's {theirs:.1f} s: {theirs / whole:.0f}×")
     problems = [(inputs_of([label]), cluster_of(label)) for label in labels]
 
     def solve(solver="auto"):

@@ -23,6 +23,7 @@ from alxas.physics.grouping import Group, at_once
 from alxas.physics.harmonics import degrees, gaunt, harmonics, interpolation_points
 from alxas.physics.wedge import Wedge
 
+_MANY_ENERGIES = 8
 _LARGEST_IN_SINGLE = 1e4  # `Propagator` adds all l'' together, so a larger h would drown the low ones in rounding
 
 
@@ -179,14 +180,25 @@ class Pairs:
         columns = radial.shape[-1]
         if radial.is_cpu:
             columns = 2 * at_once(shape[0] * shape[1], radial.device)  # a block of pairs that stays in the cache
-        parts = (self.harmonics, radial, torch.view_as_real(translations).flatten(2))
+        parts = (self.harmonics, radial, torch.view_as_real(translations).flatten(2).unflatten(0, momentum.shape))
         for angular, hankels, target in zip(*(part.split(columns, dim=-1) for part in parts), strict=True):
-            products = radial.new_empty(*momentum.shape, *angular.shape[1:])  # Y_L'' h_l''
-            for degree in range(highest + 1):
-                orders = slice(degree**2, (degree + 1) ** 2)
-                torch.mul(angular[:, None, orders], hankels[:, :, degree, None], out=products[:, :, orders])
-            torch.bmm(weights.expand(shape[0], -1, -1), products.flatten(0, 1), out=target)
+            _sum_into(target, weights, angular, hankels)
         return Propagator(translations, directions, values[:, : (self.l_max + 1) ** 2].contiguous(), self.wedge)
+
+
+def _sum_into(target: Tensor, weights: Tensor, angular: Tensor, hankels: Tensor) -> None:
+    """T (B, E, Q, n) = Σ_L'' weights (Q, L'') Y (B, L'', n) h (B, E, l'', n), in the order that is cheaper."""
+    by_degree = [slice(degree**2, (degree + 1) ** 2) for degree in range(hankels.shape[2])]
+    if target.is_cpu and hankels.shape[1] >= _MANY_ENERGIES:  # they share the sums over m
+        target.zero_()
+        for degree, orders in enumerate(by_degree):
+            over_m = weights[:, orders].expand(len(angular), -1, -1) @ angular[:, orders].to(weights)
+            target.addcmul_(over_m[:, None], hankels[:, :, degree, None])
+        return
+    products = hankels.new_empty(*hankels.shape[:2], *angular.shape[1:])
+    for degree, orders in enumerate(by_degree):
+        torch.mul(angular[:, None, orders], hankels[:, :, degree, None], out=products[:, :, orders])
+    torch.bmm(weights.expand(target.shape[:2].numel(), -1, -1), products.flatten(0, 1), out=target.flatten(0, 1))
 
 
 def _mixed(matrix: Tensor, values: Tensor) -> Tensor:
