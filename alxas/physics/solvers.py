@@ -65,12 +65,13 @@ def solve(
     )
     unsolved = torch.ones_like(momentum, dtype=torch.bool)
     problem = _Problem(vectors, l_max, sigma2, momentum, t_atoms, final_l, derivatives, response, unsolved)
-    if solver == "auto":
-        problem.solve_on_wedges(kinds)
-        problem.solve_iteratively(grouping.matrix_size(l_max) > _LARGEST_DENSE)
-    elif solver == "iterative":
-        problem.solve_iteratively(True)
-    problem.solve_densely()
+    with torch.inference_mode():  # it spares each of many small operations some bookkeeping
+        if solver == "auto":
+            problem.solve_on_wedges(kinds)
+            problem.solve_iteratively(grouping.matrix_size(l_max) > _LARGEST_DENSE)
+        elif solver == "iterative":
+            problem.solve_iteratively(True)
+        problem.solve_densely()
     response.by_t.mul_(scatters[:, :, None])
     return response
 
