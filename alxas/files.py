@@ -110,7 +110,7 @@ def open_binary(path: Path, mode: Literal["rb", "wb"]) -> IO[bytes]:
 
 def open_text(path: Path) -> TextIO:
     """A stream of Unicode text, perhaps compressed. Other bytes, as in a title or a comment, are replaced."""
-    file = io.BufferedReader(_OPENERS.get(path.suffix.lower(), open_binary)(path, "rb"))
+    file = io.BufferedReader(_OPENERS.get(path.suffix.lower(), open_binary)(path, "rb"), 1 << 16)
     return io.TextIOWrapper(file, json.detect_encoding(file.peek()), errors="replace")
 
 

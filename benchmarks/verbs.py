@@ -16,6 +16,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+from ase.build import bulk
 
 import alxas
 from alxas.structures.xyz import format_frame
@@ -30,6 +31,12 @@ def write_structures(count: int) -> None:
     molecules = [label.site.atoms for label in alxas.shipped_labels("test", "O")[-40:]]
     frames = [format_frame(alxas.distort(atoms, 0.02, RNG), {}) for atoms in islice(cycle(molecules), count)]
     Path("in.xyz").write_bytes(b"".join(frames))
+
+
+def write_crystals(count: int) -> None:
+    """Rattled cells of ZnS, each with four sites of zinc."""
+    cell = bulk("ZnS", "zincblende", 5.41, cubic=True)
+    Path("cells.xyz").write_bytes(b"".join(format_frame(alxas.distort(cell, 0.05, RNG), {}) for _ in range(count)))
 
 
 def write_labels(count: int) -> None:
@@ -79,9 +86,10 @@ def identify() -> None:
         alxas.identify(candidates, alxas.Measurement(alxas.read_spectrum("scan.dat"), "Ge"), laboratory)
 
 
-def predict(model: str) -> None:
+def predict(model: str, structures: str = "in.xyz", absorber: str = "O") -> None:
+    sites = alxas.read_sites(structures, absorber=absorber)
     with alxas.prediction_file("own.csv") as file:
-        for batch in alxas.predict_batches(alxas.load_model(model, "O"), alxas.read_sites("in.xyz", absorber="O")):
+        for batch in alxas.predict_batches(alxas.load_model(model, absorber), sites):
             file.write(*batch)
 
 
@@ -125,9 +133,10 @@ CASES = [
     ("predict in.xyz --absorber O", 1, lambda: predict("scattering")),
     ("predict in.xyz --absorber O", 30, lambda: predict("scattering")),
     ("predict in.xyz --absorber O --model direct", 10_000, lambda: predict("direct")),
+    ("predict cells.xyz --absorber Zn", 2, lambda: predict("pretrained", "cells.xyz", "Zn")),
     ("label in.xyz --absorber O --dataset out.sqlite", 1, label),
     ("distil in.xyz --absorber O --copies 20 -o out", 2, distil),
-    ("data import in.extxyz --dataset out.sqlite", 2000, import_),
+    ("data import in.extxyz --dataset out.sqlite", 10_000, import_),
     ("data export in.sqlite -o out.extxyz", 2000, lambda: alxas.write_labels(stored(), "own.extxyz")),
     ("data info in.sqlite", 2000, info),
     ("data audit in.sqlite --absorber O", 40, lambda: alxas.suspects(stored(), "scattering", RNG)),
@@ -139,7 +148,7 @@ CASES = [
     ("refine starts/0.xyz --target scans --absorber Ge -o out", 1, refine),
     ("identify starts --target scan.dat --absorber Ge -o out", 2, identify),
 ]
-WRITERS = {"in.xyz": write_structures, "scans": write_scans, "starts": write_candidates}
+WRITERS = {"in.xyz": write_structures, "cells.xyz": write_crystals, "scans": write_scans, "starts": write_candidates}
 
 
 def timed(command: str, call) -> str:

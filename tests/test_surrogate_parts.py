@@ -76,6 +76,28 @@ def test_leaving_a_group_out_equals_fitting_without_it():
         torch.testing.assert_close(deviations[:3], deviation, atol=1e-3, rtol=1e-3)
 
 
+def test_a_kernel_is_tuned_along_the_gradient_of_the_likelihood():
+    rng = np.random.default_rng(0)
+    inputs, targets = torch.tensor(rng.normal(size=(30, 4))) * 10, torch.tensor(rng.normal(size=(30, 2)))
+    process, weights = GaussianProcess(4).double(), torch.tensor([0.7, 0.3], dtype=torch.float64)
+    points = process._points(inputs)
+    kernel = process._noisy_kernel(points, points)
+    misfits = (targets * torch.linalg.solve(kernel, targets)).mean(dim=0)
+    minus_log_likelihood = (weights @ misfits.log() + kernel.logdet() / len(kernel)) / 2
+    expected = torch.autograd.grad(minus_log_likelihood, list(process.parameters()))
+    found = torch.autograd.grad(process._misfit(inputs, targets, weights), list(process.parameters()))
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=1e-4)
+
+
+def test_models_that_are_loaded_twice_share_their_factors_until_one_learns():
+    one, other = (alxas.load_model("scattering", "O", "cpu").learner.members.processes[0] for _ in range(2))
+    assert one.prepare() is other.prepare()
+    before = other.posterior(other.inputs[:3], with_deviation=True)
+    one.fit(one.inputs[:50], one.scores[:50], 2, 0.1, np.random.default_rng(0))
+    assert len(one.prepare().factor) == 50
+    torch.testing.assert_close(other.posterior(other.inputs[:3], with_deviation=True), before)
+
+
 def test_the_papers_features_and_outlier_rules():
     assert Acsf()(waters(1)).shape == (1, 155)
     sound = 1 + 0.01 * torch.randn(27, 1, 200, generator=torch.Generator().manual_seed(0))

@@ -1,7 +1,5 @@
 """Labelled extended XYZ: one frame per absorbing site, with its spectrum on the comment line."""
 
-import base64
-import binascii
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+import pybase64
 from ase import Atoms
 
 from alxas.dataset.curves import Curves
@@ -116,7 +115,7 @@ _shared_theory = lru_cache(maxsize=16)(Theory)  # so that its id is computed onc
 
 def _curves(text: str, crc: str | None) -> bytes:
     """Without our own checksum, only unpacking them shows that they are whole, which takes fifty times as long."""
-    packed = binascii.a2b_base64(text)
+    packed = pybase64.b64decode(text)
     if crc is None:
         try:
             Curves.unpack(packed)
@@ -148,7 +147,7 @@ def write_labels(labels: Iterable[Label], path: str | Path) -> int:
                 "xanes_energy": label.energy, "xanes_mu": label.mu,
             }  # fmt: skip
             if label.packed_curves:
-                info["xanes_curves"] = base64.b64encode(label.packed_curves)
+                info["xanes_curves"] = pybase64.b64encode(label.packed_curves)
                 info["xanes_crc"] = zlib.crc32(label.packed_curves)
             file.write(format_frame(site.atoms, info))
             count += 1

@@ -5,7 +5,6 @@ The specification of extended XYZ is in the README of libAtoms/extxyz.
 """
 
 import re
-from array import array
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TextIO
@@ -241,7 +240,8 @@ def numbers_in(text: str) -> np.ndarray:
 def _as_numbers(text: str) -> np.ndarray:
     """From between commas. JSON's parser is three times as fast as `float`, but knows no `+1` and no `.5`."""
     try:
-        return np.frombuffer(array("d", orjson.loads(f"[{text}]")))
+        numbers = orjson.loads(f"[{text}]")
+        return np.fromiter(numbers, float, len(numbers))
     except (ValueError, TypeError):
         return np.array(text.split(","), float)
 
