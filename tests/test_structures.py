@@ -33,6 +33,8 @@ def read(tmp_path, text, name="input.xyz", **options):
         "My molecule\n\n" + WATER.replace("\nH", "\n\nH") + "\n\n",
         WATER.replace("water", "7"),
         WATER.replace("water\n", ""),
+        WATER.replace("0.", ".").replace(" .1", " +.1"),
+        '3\nwater\n"8" "0.0" "0.0" "0.119"\n"1" "0.0" "0.763" "-0.477"\n"1" "0.0" "-0.763" "-0.477"\n',
     ],
 )
 def test_xyz_as_people_write_it(tmp_path, text):
@@ -62,6 +64,12 @@ def test_a_bad_frame_costs_only_itself(tmp_path):
     assert len(read(tmp_path, WATER + cut + WATER + nan + WATER, on_bad=told.append)) == 3
     assert "frame 1: it declares 3 atoms but has 2" in told[0]
     assert "frame 3: atom 0" in told[1]
+
+
+@pytest.mark.parametrize("word", ["true", "false", "null"])
+def test_a_word_is_no_coordinate(tmp_path, word):
+    with pytest.raises(alxas.AlxasError, match="atom 0 needs an element and three coordinates"):
+        read(tmp_path, WATER.replace("O ", f"O {word} "))
 
 
 def test_frames_round_trip_through_us_and_through_ase(tmp_path):

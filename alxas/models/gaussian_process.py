@@ -145,6 +145,7 @@ class GaussianProcess(nn.Module):
     def _noise(self) -> Tensor:
         return self.levels[2].exp().square() + 1e-6
 
+    @torch.inference_mode(False)  # the tensors are kept, and may later be differentiated through
     @torch.no_grad()
     def _solve(self) -> _Solved:
         points = self._points(self.inputs)

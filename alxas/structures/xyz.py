@@ -6,6 +6,7 @@ The specification of extended XYZ is in the README of libAtoms/extxyz.
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TextIO
 
@@ -239,11 +240,11 @@ def numbers_in(text: str) -> np.ndarray:
 
 def _as_numbers(text: str) -> np.ndarray:
     """From between commas. JSON's parser is three times as fast as `float`, but knows no `+1` and no `.5`."""
-    try:
-        numbers = orjson.loads(f"[{text}]")
-        return np.fromiter(numbers, float, len(numbers))
-    except (ValueError, TypeError):
-        return np.array(text.split(","), float)
+    if not ('"' in text or "t" in text or "f" in text or "n" in text):  # JSON's strings, true, false and null
+        with suppress(ValueError, TypeError):
+            numbers = orjson.loads(f"[{text}]")
+            return np.fromiter(numbers, float, len(numbers))
+    return np.array(text.split(","), float)
 
 
 def format_numbers(values: np.ndarray) -> bytes:
