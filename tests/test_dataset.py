@@ -110,7 +110,7 @@ def test_no_label_changes_or_vanishes_in_silence_whatever_bytes_are_hit(tmp_path
         with alxas.Store(source := tmp_path / "new.sqlite") as store:
             store.add(alxas.read_labels(version_1)[:4])
     raw, expected, rng = source.read_bytes(), held_in(source), np.random.default_rng(0)
-    size = {1: 4096, 2: 65536}[version]  # of a page
+    size = int.from_bytes(raw[16:18])  # of a page
     page_headers = [page + offset for page in range(0, len(raw), size) for offset in (0, 3, 8)]
     first_pages_ends = [end - back for end in range(size, 5 * size + 1, size) for back in (20, 90, 200)]
     written = np.flatnonzero(np.frombuffer(raw[:-16], np.uint8))

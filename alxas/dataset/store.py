@@ -17,7 +17,7 @@ from alxas.structures.sites import Site
 FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"XANE")
 _SCHEMA = f"""
-    PRAGMA page_size = 65536;  -- a label would spill over two or three of the usual pages
+    PRAGMA page_size = 16384;  -- a label spills over smaller ones, and with larger ones a commit rewrites more index
     BEGIN IMMEDIATE;
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
