@@ -151,7 +151,14 @@ CASES = [
 WRITERS = {"in.xyz": write_structures, "cells.xyz": write_crystals, "scans": write_scans, "starts": write_candidates}
 
 
-def timed(command: str, call) -> str:
+def timed(command: str, call, write, count: int) -> tuple[float, ...]:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write(count)
+        return costs(command, call)
+
+
+def costs(command: str, call) -> tuple[float, ...]:
+    """The command's seconds and CPU seconds, the same of the call, and the command's GB."""
     start = time.perf_counter()
     # A launcher of its own, or the child's peak memory would start from this process's.
     *_, cpu, peak = subprocess.run(
@@ -160,8 +167,7 @@ def timed(command: str, call) -> str:
     ).stdout.split()  # fmt: skip
     middle, cpu_before = time.perf_counter(), time.process_time()
     call()
-    times = middle - start, float(cpu), time.perf_counter() - middle, time.process_time() - cpu_before
-    return "".join(f"{seconds:8.2f} s" for seconds in times) + f"{int(peak) / 1e6:7.2f} GB"
+    return middle - start, float(cpu), time.perf_counter() - middle, time.process_time() - cpu_before, int(peak) / 1e6
 
 
 _LAUNCHER = (
@@ -173,6 +179,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("words", nargs="*")
     parser.add_argument("--usual", action="store_true")
+    parser.add_argument("--repeats", type=int, default=1, help="for the median of so many")
     options = parser.parse_args()
     for name in alxas.__all__:
         getattr(alxas, name)
@@ -182,6 +189,5 @@ if __name__ == "__main__":
             continue
         write = next((WRITERS[word] for word in command.split() if word in WRITERS), write_labels)
         for count in (usual,) if options.usual else (usual, 10 * usual):
-            with tempfile.TemporaryDirectory() as folder, chdir(folder):
-                write(count)
-                print(f"{command:58}{count:7}{timed(command, call)}", flush=True)
+            *times, memory = np.median([timed(command, call, write, count) for _ in range(options.repeats)], axis=0)
+            print(f"{command:58}{count:7}", *(f"{one:7.2f} s" for one in times), f"{memory:6.2f} GB", flush=True)
