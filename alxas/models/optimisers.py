@@ -6,9 +6,6 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-_HAS_BFLOAT16 = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("avx512_bf16", False)
-"""Products are then four times as fast. Older releases of PyTorch do not tell."""
-
 
 class Adam:
     """PyTorch's own steps, with decoupled weight decay."""
@@ -34,7 +31,7 @@ class Adam:
 class Muon:
     """Momentum with orthogonalised updates (Jordan et al. 2024), which suits small networks.
 
-    PyTorch's own always works in bfloat16, which many CPUs only emulate.
+    PyTorch's own works in bfloat16, which many CPUs only emulate, and which raises a member's squared error by 1%.
     """
 
     def __init__(self, matrices: Iterable[Tensor], weight_decay: float) -> None:
@@ -54,8 +51,7 @@ def _orthogonalised(x: Tensor) -> Tensor:
     if len(x) > x.shape[1]:
         return _orthogonalised(x.T).T
     x = x / (x.norm() + 1e-12)
-    x = x.bfloat16() if x.is_cpu and _HAS_BFLOAT16 else x
     for _ in range(3):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.float()
+    return x
