@@ -11,6 +11,7 @@ from ase.build import bulk
 
 import alxas
 from alxas.models import gpu, threads
+from alxas.models.direct import training as direct_training
 from alxas.models.paper.stack import Stack
 from alxas.models.paper.training import _Training
 from alxas.models.scattering.from_curves import inputs_of, mesh_of
@@ -75,6 +76,10 @@ def test_replayed_steps_look_at_no_values_and_take_nothing_from_the_host(sites, 
     training.step(torch.empty(2, 10, dtype=torch.long, device=meta), torch.empty(2, device=meta))
     training.keep(training.losses()[0] > 0)
 
+    batch = model.batch(sites[:3]).to(meta)
+    spectra, rate = torch.empty(3, len(model.energy), device=meta), torch.empty((), device=meta)
+    direct_training._Training(model.networks[0], model.settings).step(batch.numbers, batch.vectors, spectra, rate)
+
 
 @needs_gpu
 @pytest.mark.parametrize("recipe", ["scattering", "direct"])
@@ -108,9 +113,13 @@ def test_replayed_predictions_follow_the_sites_and_the_training(sites, tmp_path)
 
 
 @needs_gpu
-def test_replayed_training_is_plain_training(sites, monkeypatch):
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [("paper", {"members": 4, "epochs": 6, "layers": (2, 4), "batch_size": 60}), ("direct", {"steps": 12})],
+)
+def test_replayed_training_is_plain_training(sites, recipe, settings, monkeypatch):
     def trained():
-        model = alxas.new_model("paper", "O", {"members": 4, "epochs": 6, "layers": (2, 4), "batch_size": 60}, "cuda")
+        model = alxas.new_model(recipe, "O", settings, "cuda")
         model.fit(alxas.shipped_labels(absorber="O")[:200], np.random.default_rng(0))
         return model.member_spectra(sites)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ from alxas.models.pretrained.curves import ComputedSite, xanes_card
 from alxas.models.protocol import Prediction
 from alxas.models.scattering.layout import cards_of
 from alxas.models.scattering.model import Scattering, ScatteringSettings
+from alxas.models.threads import across_cores
 from alxas.physics.absorption import Changes, xanes
 from alxas.physics.edge import BOHR, HARTREE
 from alxas.physics.exafs import ExafsInputs
@@ -177,15 +179,19 @@ class Pretrained(Model[ScatteringSettings]):
         return None
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
-        mu, spread = zip(*map(self._computed, sites), strict=True)
+        """A GPU solves each site's scattering while the cores compute the next ones' curves."""
+        curves = across_cores(self._curves, sites, torch.device("cpu"))
+        mu, spread = zip(*starmap(self._solved, curves), strict=True)
         return torch.cat(mu), torch.cat(spread)
 
-    def _computed(self, site: Site) -> tuple[Tensor, Tensor]:
-        """μ and the raw spread, each (1, G)."""
+    def _curves(self, site: Site) -> tuple[Cluster, ScatteringInputs, Changes]:
         computed = ComputedSite(site, self.template_for(site))
-        inputs, errors = computed.near_edge(self.reach)
+        return computed.cluster, *computed.near_edge(self.reach)
+
+    def _solved(self, cluster: Cluster, inputs: ScatteringInputs, errors: Changes) -> tuple[Tensor, Tensor]:
+        """μ and the raw spread, each (1, G)."""
         inputs = replace(self._on_device(inputs), mesh=EnergyMesh(self._tensors_on_device(inputs.mesh.tables)))
-        spectrum = xanes(inputs, self._on_device(computed.cluster))
+        spectrum = xanes(inputs, self._on_device(cluster))
         mu = spectrum.on(self.energy)
         members = spectrum.perturbed(self._on_device(errors), self.energy)
         return mu, torch.linalg.vector_norm(members - mu[:, None], dim=1)
