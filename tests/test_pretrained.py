@@ -12,13 +12,19 @@ from scipy.spatial.transform import Rotation
 import alxas
 from alxas.dataset.template import Template
 from alxas.models.exafs import ChiModel
-from alxas.models.pretrained.curves import ComputedSite
+from alxas.models.pretrained.curves import ComputedSites
 from alxas.models.pretrained.model import Pretrained, reproduces
 from alxas.physics.core_hole import screened_hole
 from alxas.physics.edge import HARTREE
+from alxas.structures.composition import composition_of
 
 HELD_OUT = {label.site.name: label for label in alxas.shipped_labels("compounds_test")}
 NAMES = ["Sr-O rocksalt", "Ir-O rutile", "B-P zincblende", "Cr-C-O octahedron"]
+
+
+def computed(sites, edge=None):
+    template = Template.suited_to(sites[0], edge)
+    return ComputedSites([composition_of(site, template.radii) for site in sites], template, torch.device("cpu"))
 
 
 def error_of(prediction, label):
@@ -38,25 +44,24 @@ def test_a_held_out_compound_is_as_feff_has_it(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_fermi_level_and_the_flat_level_are_feffs(name):
     label = HELD_OUT[name]
-    state = ComputedSite(label.site, Template.suited_to(label.site, label.curves.edge)).state
+    state = computed([label.site], label.curves.edge).state
     assert abs(state.fermi_level - label.curves.fermi_level) * HARTREE < 0.2
     assert abs(state.interstitial - label.curves.interstitial_level) * HARTREE < 0.2
-    assert abs(float(state.potentials.shares[0] @ state.charges)) < 0.03
+    assert abs(float(state.potentials.shares[0] @ state.charges[0])) < 0.03
 
 
 def test_a_shallow_core_level_does_not_stop_self_consistency_early():
     (label,) = [one for one in alxas.shipped_labels("compounds", "As") if one.site.name == "As-C-O octahedron"]
-    state = ComputedSite(label.site, Template.suited_to(label.site)).state
+    state = computed([label.site]).state
     assert abs(state.fermi_level - label.curves.fermi_level) * HARTREE < 0.2
 
 
 def test_the_screening_does_not_jump_where_the_magnesium_2p_level_passes_its_depth(monkeypatch):
-    site = HELD_OUT["Mg-F rutile"].site
-    computed = ComputedSite(site, Template.suited_to(site))
+    fluoride = computed([HELD_OUT["Mg-F rutile"].site])
     holes = []
     for depth in np.arange(37, 45, 0.5):
         monkeypatch.setattr("alxas.physics.core_hole._DEPTH", depth / HARTREE)
-        holes.append(screened_hole(computed.state, computed.level, computed.state.potentials.positions)[50:].mean())
+        holes.append(screened_hole(fluoride.state, fluoride.level, fluoride.state.potentials.positions)[0, 50:].mean())
     assert np.ptp(holes) * HARTREE < 2  # that shell's own polarisation; an integral that starts on it is tens of eV off
 
 

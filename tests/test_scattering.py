@@ -21,6 +21,7 @@ from alxas.physics.edge import BOHR, HARTREE
 from alxas.physics.potentials import potentials_of
 from alxas.physics.radial import SAMPLES, waves_in
 from alxas.physics.wells import wells_of
+from alxas.structures.composition import composition_of
 
 TETRAHEDRON = np.array([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / 3**0.5
 SYSTEMS = {
@@ -73,7 +74,7 @@ def test_radii_edge_and_interstitial_level_follow_feff(labels):
     edges, levels = [], []
     for label in labels:
         curves = label.curves
-        batch = batch_as_listed([label.site], radii_of(label.theory))
+        batch = batch_as_listed([composition_of(label.site, radii_of(label.theory))])
         potentials = potentials_of(batch, torch.tensor(curves.numbers[1:]))
         np.testing.assert_allclose(potentials.norman[0] * BOHR, curves.norman_radii, atol=2e-3)
         np.testing.assert_allclose(potentials.muffin_tin[0] * BOHR, curves.muffin_tin_radii, atol=2e-3)

@@ -22,7 +22,7 @@ def feff_input(site: Site, template: Template, turned: bool = False) -> str:
     cluster = composition.cluster
     if len(cluster.numbers) == 1:
         raise ValueError("no other atom lies within the template's SCF and FMS radii of the absorber.")
-    scatterers = (cluster.distances <= composition.radii.fms).sum()
+    scatterers = composition.scatterers
     if len(composition.elements) - 1 > MOST_ELEMENTS or scatterers > MOST_SCATTERERS:
         raise ValueError(
             f"the FMS cluster is limited to {MOST_SCATTERERS} atoms and {MOST_ELEMENTS} elements. "

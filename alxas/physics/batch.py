@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from alxas.structures.clusters import cluster_around
-from alxas.structures.composition import Radii, composition_of
+from alxas.structures.composition import Composition
 from alxas.structures.sites import Site, by_structure, is_periodic
 
 FAR = 1e3
@@ -88,10 +88,9 @@ def batch_of(sites: Sequence[Site], radius: float, device: torch.device | str = 
     return within(numbers.index_select(0, rows), vectors.float(), radius)
 
 
-def batch_as_listed(sites: Sequence[Site], radii: Radii) -> Batch:
+def batch_as_listed(compositions: Sequence[Composition]) -> Batch:
     """The atoms that FEFF is given for each site, with the shares that it is given."""
-    compositions = [composition_of(site, radii) for site in sites]
-    shape = len(sites), max(2, *(len(composition.potentials) for composition in compositions))
+    shape = len(compositions), max(2, *(len(composition.potentials) for composition in compositions))
     numbers = np.zeros(shape, int)
     vectors = np.full((*shape, 3), FAR, np.float32)
     shares = np.zeros(shape, np.float32)
@@ -102,7 +101,7 @@ def batch_as_listed(sites: Sequence[Site], radii: Radii) -> Batch:
         numbers[atoms] = cluster.numbers
         vectors[atoms] = cluster.vectors
         shares[atoms] = (composition.shares / np.bincount(composition.potentials))[composition.potentials]
-        scatters[atoms] = cluster.distances <= composition.radii.fms
+        scatters[row, : composition.scatterers] = True
     return Batch(*map(torch.from_numpy, (numbers, vectors, shares, scatters)))
 
 

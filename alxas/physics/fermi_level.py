@@ -14,6 +14,7 @@ from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from alxas.physics.batch import pick
+from alxas.physics.by_site import BySite
 from alxas.physics.choices import Choices
 from alxas.physics.dense import site_traces
 from alxas.physics.edge import BOHR, HARTREE
@@ -30,6 +31,14 @@ _REFINEMENT = 8
 _FEWEST_STATES = 0.01 * HARTREE  # per atom and Hartree; keeps the count rising through a gap
 _FLOORS = -np.arange(28.0, 81.0) / HARTREE
 _CLEARANCE = 8  # steps among the floors
+
+
+@dataclass(frozen=True)
+class ScfClusters(BySite):
+    """Those whose Green's function counts."""
+
+    radius: Tensor  # (B,) Å
+    only_one: bool  # about the absorber, and not one about each model atom
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,8 @@ def count_electrons(wells: Wells, near: Tensor, floor: float, radii: Radii, choi
     if not radii.one_scf_cluster:  # a dilute absorber's count is not worth a cluster of its own
         weights = torch.cat([weights[:, :1] * ~potentials.is_dilute[:, None], weights[:, 1:]], dim=1)
         weights = weights / weights.sum(dim=1, keepdim=True)
-    returning = returning_to_model_atoms(potentials, waves.momentum[:, 0, 0, 1:], t, weights > 0, radii, choices)
+    clusters = ScfClusters(torch.full_like(near, radii.scf), radii.one_scf_cluster)
+    returning = returning_to_model_atoms(potentials, waves.momentum[:, 0, 0, 1:], t, weights > 0, clusters, choices)
     green = (degeneracy[:, None] * alone + per_wave * returning) * (weights[..., None] * counted)[..., None]
     green = green.sum(dim=(1, 2))
 
@@ -120,23 +130,23 @@ def returning_waves(
 
 
 def returning_to_model_atoms(
-    potentials: Potentials, momentum: Tensor, t: Tensor, wanted: Tensor, radii: Radii, choices: Choices
+    potentials: Potentials, momentum: Tensor, t: Tensor, wanted: Tensor, clusters: ScfClusters, choices: Choices
 ) -> Tensor:
     """(B, P, L, E) like t: from one cluster about the absorber, or from one about each `wanted` (B, P) model atom."""
     positions = potentials.positions
-    centres = choices("sampled", potentials.nearest_of_each_kind) if radii.one_scf_cluster else potentials.centres
+    centres = choices("sampled", potentials.nearest_of_each_kind) if clusters.only_one else potentials.centres
     t = t.permute(0, 3, 1, 2)
 
     def in_cluster_about(kind: int, atoms: Tensor) -> Tensor:
         distances = torch.linalg.vector_norm(positions - pick(positions, centres[:, kind, None]), dim=-1)
-        inside = (distances * BOHR < radii.scf + SHELL_WIDTH) & (potentials.atom_numbers > 0)
+        inside = (distances * BOHR < clusters.radius[:, None] + SHELL_WIDTH) & (potentials.atom_numbers > 0)
         l_max = highest_l(potentials.atom_numbers).masked_fill(~choices(f"cluster {kind}", inside), -1)
         order = choices(f"order {kind}", distances.argsort(dim=1))
         places = (order[:, None] == atoms[..., None]).long().argmax(dim=-1)
         kinds = potentials.kinds.gather(1, order)
         return returning_waves(pick(positions, order), kinds, l_max.gather(1, order), momentum, t, places)
 
-    if radii.one_scf_cluster:
+    if clusters.only_one:
         return in_cluster_about(0, centres).permute(0, 2, 3, 1)
     traces = torch.zeros_like(t)
     for kind in torch.where(wanted.any(dim=0))[0].tolist():

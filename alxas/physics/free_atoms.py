@@ -26,9 +26,9 @@ _REFINEMENT = 8  # points of the tables that are even in ln r, per point of FEFF
 
 @cache
 @torch.inference_mode(False)
-def table(name: str) -> Tensor:
+def table(name: str, device: torch.device | str = "cpu") -> Tensor:
     """One of those that `scripts/free_atoms.py` makes. An element's row is its atomic number."""
-    return torch.from_numpy(load_file(SHIPPED / "free_atoms.safetensors")[name])
+    return torch.from_numpy(load_file(SHIPPED / "free_atoms.safetensors")[name]).to(device)
 
 
 @dataclass(frozen=True)

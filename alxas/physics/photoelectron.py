@@ -1,6 +1,6 @@
 """From self-consistent wells to the photoelectron's curves, with a self-energy that follows the local density.
 
-Hartree and bohr, for B variants of one site, P potentials, L values of l, C final states and E energies.
+Hartree and bohr, for M variants of each of B sites, P potentials, L values of l, C final states and E energies.
 """
 
 from dataclasses import dataclass
@@ -32,36 +32,42 @@ class Photoelectron:
 
     state: SettledWells
     level: CoreLevel
-    wells: Tensor  # (B, P, samples) with the core hole, if there is one
-    fermi_level: Tensor  # (B,) above their flat level
+    wells: Tensor  # (B, M, P, samples) with the core hole, if there is one
+    fermi_level: Tensor  # (B, M) above their flat level
 
     def kinetic(self, energies: Tensor) -> Tensor:
-        """(B, E) between the wells."""
-        return self.fermi_level[:, None] + energies - self_energy(self.state.interstitial_density, energies.real)
+        """(B, M, E) between the wells."""
+        return self.fermi_level[..., None] + energies - self._between_wells(energies)
 
     def phase_factors(self, energies: Tensor, degrees: int) -> Tensor:
-        """(B, P, L, E) exp(2iδ), without spin–orbit coupling."""
-        state = self.state
-        local = self_energy(state.densities, energies.real) - self_energy(state.interstitial_density, energies.real)
-        radii = state.potentials.well.expand(len(self.wells), -1).to(energies.real)
-        kinetic = self.kinetic(energies)[:, None]
-        return waves_in(self.wells, radii, kinetic, torch.arange(degrees), self_energy=local).phase_factors
+        """(B, M, P, L, E) exp(2iδ), without spin–orbit coupling."""
+        local = self_energy(self.state.densities, energies.real) - self._between_wells(energies)[:, None]
+        radii = self.state.potentials.well[:, None].to(energies.real)
+        kinetic = self.kinetic(energies)[:, :, None]
+        every_l = torch.arange(degrees, device=radii.device)
+        return waves_in(self.wells, radii, kinetic, every_l, self_energy=local[:, None]).phase_factors
 
     def transitions(self, energies: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The background (B, E), the amplitudes (B, C, E) and the cross-section (B, E), without the self-energy."""
+        """The background (B, M, E), amplitudes (B, M, C, E) and cross-section (B, M, E), without the self-energy."""
         finals = TRANSITIONS[self.level.edge]
         channels = [(degree, kappa, weight) for degree, kappas in finals.items() for kappa, weight in kappas.items()]
-        degrees, kappas, weights = map(torch.tensor, zip(*channels, strict=True))
+        degrees, kappas, weights = (torch.tensor(one, device=energies.device) for one in zip(*channels, strict=True))
         energies = torch.cat([energies, NORMALISED_AT + 1j * energies.imag.amax(dim=0, keepdim=True)])
-        well = self.state.potentials.well[:, 0].expand(len(self.wells)).to(energies.real)
-        waves = waves_in(self.wells[:, 0], well, self.fermi_level[:, None] + energies, degrees, kappas)
+        well = self.state.potentials.well[:, :1].to(energies.real)
+        waves = waves_in(self.wells[:, :, 0], well, self.fermi_level[..., None] + energies, degrees, kappas)
         sphere = Sphere.of(well, well + _ORBITAL_TAIL, 6)
-        source = sphere.weights * sphere.radii * on_radii(self.level.orbital.to(well), sphere.radii[0])
-        atomic, amplitudes = dipole_integrals(source.T[..., None, None], *sphere.waves(waves), waves.momentum)
+        orbital = on_radii(self.level.orbital.to(well).expand(len(well), 1, -1), sphere.radii)
+        source = (sphere.weights * sphere.radii * orbital).movedim(-1, 0)
+        atomic, amplitudes = dipole_integrals(source[..., None, None], *sphere.waves(waves), waves.momentum)
 
         weights = weights[:, None] * (self.level.energy + energies.real)  # the absorption grows as the photon's energy
-        cross_section = (weights * amplitudes / waves.phase_factors).abs().sum(dim=1)
-        weights = weights / cross_section[:, None, -1:]
-        by_degree = torch.stack([(weights * amplitudes)[:, degrees == degree].sum(dim=1) for degree in finals], dim=1)
-        background = (weights * atomic).sum(dim=1)
-        return background[:, :-1], by_degree[..., :-1], cross_section[:, :-1] / cross_section[:, -1:]
+        cross_section = (weights * amplitudes / waves.phase_factors).abs().sum(dim=2)
+        weights = weights / cross_section[..., None, -1:]
+        by_kappa = (weights * amplitudes).split([len(kappas) for kappas in finals.values()], dim=2)
+        by_degree = torch.stack([part.sum(dim=2) for part in by_kappa], dim=2)
+        background = (weights * atomic).sum(dim=2)
+        return background[..., :-1], by_degree[..., :-1], cross_section[..., :-1] / cross_section[..., -1:]
+
+    def _between_wells(self, energies: Tensor) -> Tensor:
+        """(B, 1, E) the self-energy there."""
+        return self_energy(self.state.interstitial_density, energies.real)[:, None]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from alxas.physics import feff_rules
 from alxas.physics.batch import Batch, pick
+from alxas.physics.by_site import BySite
 from alxas.physics.choices import Choices
 from alxas.physics.edge import BOHR
 from alxas.physics.free_atoms import averaged_over_sphere, coarse_free_atom, free_atom
@@ -20,7 +21,7 @@ _OVERLAP_RANGE = 12.0  # as in FEFF's `ovrlp`
 
 
 @dataclass(frozen=True)
-class Neighbours:
+class Neighbours(BySite):
     """The K atoms that overlap each model atom, nearest first. All are (B, P, K); padding is far away."""
 
     numbers: Tensor
@@ -36,7 +37,7 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
-class Potentials:
+class Potentials(BySite):
     """B sites of N atoms, with P potentials each: the absorber's, then one per element asked for, present or not."""
 
     kinds: Tensor  # (B, N) each atom's potential
@@ -85,11 +86,11 @@ class Potentials:
 
 
 def potentials_of(batch: Batch, elements: Tensor, choices: Choices | None = None) -> Potentials:
-    """elements: (P − 1,) atomic numbers, among them those of all the absorbers' neighbours."""
+    """elements: (P − 1,) or (B, P − 1) atomic numbers, among them those of all the absorber's neighbours."""
     choices = choices or Choices()
-    kinds = 1 + (batch.numbers[..., None] == elements).long().argmax(dim=-1)
+    kinds = 1 + (batch.numbers[..., None] == elements[..., None, :]).long().argmax(dim=-1)
     kinds[:, 0] = 0
-    belongs = _belongs(kinds, batch.numbers, 1 + len(elements))
+    belongs = _belongs(kinds, batch.numbers, 1 + elements.shape[-1])
     centres = belongs.argmax(dim=1)  # the first of its kind, since a batch is in order of distance
     counts = (belongs * batch.weights[..., None]).sum(dim=1)
     numbers = batch.numbers.gather(1, centres)

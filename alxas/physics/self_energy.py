@@ -21,7 +21,7 @@ def self_energy(density: Tensor, energies: Tensor) -> Tensor:
     log_radius = torch.log(3 / density.clamp(min=1e-6)) / 3
     row = (log_radius - np.log(RADII[0])) / np.log(RADII[1] / RADII[0])
     column = torch.sqrt(2 * energies.clamp(min=0)) / BOHR / WAVE_NUMBERS[1]
-    by_energy = _between_rows(torch.view_as_complex(table("self_energy")).T, column)
+    by_energy = _between_rows(torch.view_as_complex(table("self_energy", density.device)).T, column)
     return _between_rows(by_energy.T, row)
 
 

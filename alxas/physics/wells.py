@@ -14,6 +14,7 @@ from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from alxas.physics.batch import pick
+from alxas.physics.by_site import BySite
 from alxas.physics.feff_rules import exchange_correlation
 from alxas.physics.free_atoms import coarse_free_atom, free_atom
 from alxas.physics.potentials import Potentials
@@ -64,7 +65,7 @@ class Wells:
         return replace(self, profile=self.profile + change, surroundings=self.surroundings + change)
 
 
-class Overlap:
+class Overlap(BySite):
     """The overlapped free atoms at `radii` (B, P, SHELLS + 1): each well's shells, and then the Norman radius."""
 
     def __init__(self, potentials: Potentials) -> None:
@@ -76,7 +77,10 @@ class Overlap:
         self._shares_in_wells = _overlap(potentials, self.radii)
 
     def wells(
-        self, more_density: Tensor | float = 0.0, more_coulomb: Tensor | float = 0.0, fermi_level: float = np.inf
+        self,
+        more_density: Tensor | float = 0.0,
+        more_coulomb: Tensor | float = 0.0,
+        fermi_level: Tensor | float = np.inf,
     ) -> Wells:
         """With so much more 4πρ and Coulomb potential at `radii`, and with the flat level below the Fermi level."""
         potentials = self.potentials

@@ -75,6 +75,11 @@ class Composition:
     shares: np.ndarray  # (P,) only their ratios matter
     radii: Radii  # as asked, unless that would split a shell or leave out a model atom
 
+    @property
+    def scatterers(self) -> int:
+        """The first so many atoms scatter, the absorber among them."""
+        return int((self.cluster.distances <= self.radii.fms).sum())
+
 
 def composition_of(site: Site, radii: Radii) -> Composition:
     """The site as FEFF gets it: a solid or a liquid with its cell's stoichiometry, anything else by what is near."""

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,16 +18,14 @@ from alxas.files import SHIPPED
 from alxas.models.calibration import Calibration
 from alxas.models.domain import Domain
 from alxas.models.model import Model
-from alxas.models.pretrained.curves import ComputedSite, xanes_card
+from alxas.models.pretrained.curves import ComputedSites, likeness, xanes_card
 from alxas.models.protocol import Prediction
 from alxas.models.scattering.layout import cards_of
 from alxas.models.scattering.model import Scattering, ScatteringSettings
-from alxas.models.threads import across_cores
-from alxas.physics.absorption import Changes, xanes
+from alxas.physics.absorption import xanes
 from alxas.physics.edge import BOHR, HARTREE
 from alxas.physics.exafs import ExafsInputs
 from alxas.physics.free_atoms import LIGHTEST_ABSORBERS, CoreLevel
-from alxas.physics.inputs import Cluster, EnergyMesh, ScatteringInputs
 from alxas.progress import SILENT, Progress
 from alxas.spectra.grids import usual_edge
 from alxas.structures.checks import HEAVIEST
@@ -41,7 +38,6 @@ _USUAL_REACH = 7.0  # 1/Å, as the `crystal` template's
 _BELOW_EDGE, _MOST_SHIFT, _GRID_STEP = 20, 2, 0.25  # eV; neighbours raise the free atom's edge, or hardly lower it
 _LEAST_SIGMA = 0.005  # computed potentials seldom have less
 _FREE_CARDS = ("EDGE", "COREHOLE", "SCF", "FMS", "XANES")
-Record = TypeVar("Record", ScatteringInputs, Cluster, Changes)
 
 
 def reproduces(template: Template) -> bool:
@@ -65,7 +61,7 @@ class Pretrained(Model[ScatteringSettings]):
 
     recipe = Scattering.recipe
     settings_type = ScatteringSettings
-    sites_at_once, sites_worth_sharing = 1, 0
+    sites_at_once, sites_worth_sharing = 4, 0
 
     def __init__(
         self,
@@ -104,7 +100,8 @@ class Pretrained(Model[ScatteringSettings]):
         """The site's own phase shifts for χ(k). An ion gets those of the neutral structure."""
         if reason := self._cluster_refusal(site):
             raise AlxasError(f"{site.name}: {reason}")
-        return ComputedSite(site, self.template_for(site)).exafs()
+        template = self.template_for(site)
+        return ComputedSites([composition_of(site, template.radii)], template, torch.device("cpu")).exafs()
 
     def predict(self, sites: Sequence[Site], *, checked: bool = False) -> Prediction:
         if not (sites and checked):
@@ -171,7 +168,7 @@ class Pretrained(Model[ScatteringSettings]):
 
     def _cluster_refusal(self, site: Site) -> str | None:
         composition = composition_of(site, self.template_for(site).radii)
-        count = (composition.cluster.distances <= composition.radii.fms).sum()
+        count = composition.scatterers
         if count == 1:
             return f"atom {site.index}, {chemical_symbols[composition.elements[0]]}, has no neighbour to scatter from."
         if count > MOST_SCATTERERS:
@@ -179,28 +176,19 @@ class Pretrained(Model[ScatteringSettings]):
         return None
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:
-        """A GPU solves each site's scattering while the cores compute the next ones' curves."""
-        curves = across_cores(self._curves, sites, torch.device("cpu"))
-        mu, spread = zip(*starmap(self._solved, curves), strict=True)
-        return torch.cat(mu), torch.cat(spread)
-
-    def _curves(self, site: Site) -> tuple[Cluster, ScatteringInputs, Changes]:
-        computed = ComputedSite(site, self.template_for(site))
-        return computed.cluster, *computed.near_edge(self.reach)
-
-    def _solved(self, cluster: Cluster, inputs: ScatteringInputs, errors: Changes) -> tuple[Tensor, Tensor]:
-        """μ and the raw spread, each (1, G)."""
-        inputs = replace(self._on_device(inputs), mesh=EnergyMesh(self._tensors_on_device(inputs.mesh.tables)))
-        spectrum = xanes(inputs, self._on_device(cluster))
-        mu = spectrum.on(self.energy)
-        members = spectrum.perturbed(self._on_device(errors), self.energy)
-        return mu, torch.linalg.vector_norm(members - mu[:, None], dim=1)
-
-    def _on_device(self, record: Record) -> Record:
-        return replace(record, **self._tensors_on_device(vars(record)))
-
-    def _tensors_on_device(self, named: dict[str, Any]) -> dict[str, Any]:
-        return {name: value.to(self.device) for name, value in named.items() if isinstance(value, Tensor)}
+        templates = [self.template_for(site) for site in sites]
+        compositions = [composition_of(site, template.radii) for site, template in zip(sites, templates, strict=True)]
+        alike: dict[tuple[Template, tuple[int, int]], list[int]] = {}
+        for row, template in enumerate(templates):
+            alike.setdefault((template, likeness(compositions[row])), []).append(row)
+        mu, spread = torch.empty(2, len(sites), len(self.energy), device=self.device)
+        for (template, _), rows in alike.items():
+            computed = ComputedSites([compositions[row] for row in rows], template, self.device)
+            inputs, errors = computed.near_edge(self.reach)
+            spectrum = xanes(inputs, computed.cluster)
+            mu[rows] = spectrum.on(self.energy)
+            spread[rows] = torch.linalg.vector_norm(spectrum.perturbed(errors, self.energy) - mu[rows, None], dim=1)
+        return mu, spread
 
 
 def _each(predict: Callable[..., Prediction], sites: list[Site]) -> dict[Site, Prediction]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from alxas.physics.by_site import BySite
 from alxas.physics.choices import Choices
 from alxas.physics.feff_rules import lens_volume
 from alxas.physics.ground_state import GroundState, ground_state
@@ -17,7 +18,7 @@ from alxas.physics.potentials import Potentials
 
 
 @dataclass(frozen=True)
-class Features:
+class Features(BySite):
     """Of B sites with P potentials."""
 
     local: Tensor  # (B, P, F); those of absent elements mean nothing
@@ -35,9 +36,6 @@ class Features:
     @staticmethod
     def joined(parts: Iterable["Features"]) -> "Features":
         return Features(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
-
-    def __getitem__(self, rows: slice | Tensor) -> "Features":
-        return Features(self.local[rows], self.whole[rows], self.numbers[rows])
 
 
 def features_of(potentials: Potentials, scatters: Tensor, choices: Choices) -> Features:

@@ -16,7 +16,7 @@ from alxas.physics.batch import Batch, batch_as_listed
 from alxas.physics.choices import Choices
 from alxas.physics.embedding import FINAL_STATES
 from alxas.physics.inputs import Cluster, EnergyMesh, ScatteringInputs
-from alxas.structures.composition import Radii
+from alxas.structures.composition import Radii, composition_of
 from alxas.structures.sites import Site
 
 DEGREES = 4  # phase shifts up to l = 3
@@ -50,7 +50,7 @@ class Layout:
                 self.l_max[number] = min(l_max, DEGREES - 1)
 
     def batch(self, sites: Sequence[Site]) -> Batch:
-        return batch_as_listed(sites, self.radii).to(self.device)
+        return batch_as_listed([composition_of(site, self.radii) for site in sites]).to(self.device)
 
     def scatters(self, batch: Batch) -> Tensor:
         """(B, N) the atoms within the FMS radius."""

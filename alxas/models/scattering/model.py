@@ -83,7 +83,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         neighbours = set(composition.elements[1:].tolist())
         if not neighbours or not neighbours <= self.learner.scatterers:
             return "no label shows how its neighbours scatter. Label such structures and train on them."
-        count = (composition.cluster.distances <= composition.radii.fms).sum()
+        count = composition.scatterers
         most = SMALL_CLUSTER if isinstance(self.learner, Regression) else MOST_SCATTERERS
         if count > most:
             return (
