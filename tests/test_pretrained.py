@@ -56,6 +56,26 @@ def test_a_shallow_core_level_does_not_stop_self_consistency_early():
     assert abs(state.fermi_level - label.curves.fermi_level) * HARTREE < 0.2
 
 
+def test_a_full_d_band_settles_at_one_fermi_level_however_it_is_rattled(monkeypatch):
+    monkeypatch.setattr("alxas.physics.self_consistent._MOST_ROUNDS", 18)
+    rng = np.random.default_rng(1)
+    state = computed([alxas.Site(alxas.distort(bulk("Cu").repeat(2), 0.08, rng), 0) for _ in range(3)]).state
+    assert state.unsettled.max() * HARTREE < 0.02
+    assert np.ptp(state.fermi_level.numpy()) * HARTREE < 0.1
+
+
+def test_sites_of_different_compounds_together_are_as_each_alone():
+    rng = np.random.default_rng(0)
+    compounds = [*map(molecule, ["SO2", "CS2", "SH2", "OCS"]), bulk("ZnS", "zincblende", 5.41)]
+    sites = [alxas.sites_of(alxas.distort(atoms, 0.03, rng), "S")[0] for atoms in compounds]
+    model = alxas.load_model("pretrained", "S")
+    alone = alxas.Prediction.joined([model.predict([site]) for site in sites])
+    model.sites_at_once = len(sites)
+    together = model.predict(sites)
+    assert (np.abs(together.mu - alone.mu) < alone.sigma / 10).all()
+    np.testing.assert_allclose(together.sigma, alone.sigma, rtol=0.1)
+
+
 def test_the_screening_does_not_jump_where_the_magnesium_2p_level_passes_its_depth(monkeypatch):
     fluoride = computed([HELD_OUT["Mg-F rutile"].site])
     holes = []
@@ -143,9 +163,11 @@ def test_an_ion_and_a_lone_atom_are_refused():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_the_same():
-    site = HELD_OUT["Sr-O rocksalt"].site
-    here, there = (alxas.load_model("pretrained", "Sr", device).predict([site]) for device in ("cpu", "cuda"))
+@pytest.mark.parametrize("name", NAMES)
+def test_a_gpu_gives_the_same(name):
+    site = HELD_OUT[name].site
+    sites = [site, alxas.Site(alxas.distort(site.atoms, 0.05, np.random.default_rng(0)), site.index)]
+    here, there = (alxas.load_model("pretrained", site.absorber, device).predict(sites) for device in ("cpu", "cuda"))
     assert (np.abs(here.mu - there.mu) < here.sigma / 10).all()
 
 

@@ -124,13 +124,18 @@ class _Problem(BySite):
         return torch.cat([(self.to_level[:, None] * densities).sum(dim=-1), steps[..., -1:]], dim=-1)
 
     def mixed(self, states: Tensor, steps: Tensor, longest: Tensor) -> Tensor:
-        """(B, X) the next state after the last K, and Newton's steps from them. No level moves by over `longest`."""
-        d_states, d_steps, step = states.diff(dim=1), steps.diff(dim=1), steps[:, -1:]
-        levels = self.levels(d_steps)
+        """(B, X) the next state after the last K, and Newton's steps from them. No level moves by over `longest`.
+
+        Mixing seeks the shortest Newton's step, and would stay where that is only shorter than nearby, as at the top of
+        a full d band. So it may not lead against that step.
+        """
+        d_states, d_steps, newtons = states.diff(dim=1), steps.diff(dim=1), steps[:, -1:]
+        levels, wanted = self.levels(d_steps), self.levels(newtons).mT
         normal = levels @ levels.mT
         normal.diagonal(dim1=1, dim2=2).mul_(1.001).add_(1e-12)
-        step = step - torch.linalg.solve(normal, levels @ self.levels(step).mT).mT @ (d_states + d_steps)
-        return states[:, -1] + step[:, 0] * (longest / self._length(step[:, 0])).clamp(max=1)[:, None]
+        step = newtons - torch.linalg.solve(normal, levels @ wanted).mT @ (d_states + d_steps)
+        step = torch.where(self.levels(step) @ wanted > 0, step, newtons)[:, 0]
+        return states[:, -1] + step * (longest / self._length(step)).clamp(max=1)[:, None]
 
     def round(self, state: Tensor, unsettled: Tensor) -> tuple[SettledWells, Tensor]:
         """What the state gives, and Newton's step from it. Levels are blurred by about what they have yet to move."""
