@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from ase.build import bulk
+from ase.io import write
+from conftest import waters
 
 import alxas
 from alxas.models import gpu, threads
@@ -55,6 +57,17 @@ def test_a_full_gpu_is_named_as_the_cause(sites, count, monkeypatch):
     monkeypatch.setattr(model, "_predict", fail)
     with pytest.raises(alxas.AlxasError, match=r"too little free memory.*--device cpu"):
         model.predict(sites[:1] * count)
+
+
+@pytest.mark.parametrize(
+    ("count", "option", "device"), [(1, [], "cpu"), (1, ["--device=cuda"], "cuda"), (11, [], None)]
+)
+def test_predict_starts_no_gpu_for_a_few_sites(cli, monkeypatch, count, option, device):
+    asked = []
+    monkeypatch.setattr("alxas.models.model.choose_device", lambda name: asked.append(name) or torch.device("cpu"))
+    write("water.xyz", [site.atoms for site in waters(count, 0.01)])
+    cli("predict", "water.xyz", "--absorber", "O", "--model", "direct", *option)
+    assert asked == [device]
 
 
 @pytest.mark.parametrize(("free", "size"), [(0, 1), (2**28, 16), (2**32, 256), (2**40, 2048)])

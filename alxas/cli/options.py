@@ -25,7 +25,7 @@ Absorbers = Annotated[str, typer.Option("--absorber", help="The absorbing elemen
 Recipe = Annotated[str, typer.Option(help="scattering, direct, ridge or paper.")]
 ModelSource = Annotated[str, typer.Option(help="scattering, pretrained, direct, or a model's folder.")]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", help="The folder to write.")]
-Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default the GPU, where there is one.")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default a GPU, where there is one and it pays.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
 ]

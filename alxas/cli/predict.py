@@ -1,5 +1,6 @@
 import gc
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from alxas.cli import options
 from alxas.errors import AlxasError
 
 _MOST_DRAWN = 10
+_FEW_SITES = 10  # the cores are done with so many before a GPU has started
 
 
 def predict(
@@ -47,8 +49,9 @@ def predict(
         from alxas.report.plot import claim_plot, plot_spectra
 
         claim_plot(plot)
-    like = next(options.to_count(structures, absorber, as_is), None)
-    surrogate = load_model(model, absorber, device, edge=edge, like=like)
+    first = list(islice(options.to_count(structures, absorber, as_is), _FEW_SITES + 1))
+    device = device or ("cpu" if 0 < len(first) <= _FEW_SITES else None)
+    surrogate = load_model(model, absorber, device, edge=edge, like=first[0] if first else None)
     chi_file = None
     if chi:
         from alxas.models.chi_file import ChiFile
