@@ -74,7 +74,7 @@ class Progress:
         if self.display is not None:
             self.display.console.print(text, markup=False, emoji=False, soft_wrap=True)
 
-    def _watch(self, job: "_Job") -> None:
+    def _watch(self, job: _Job) -> None:
         assert self.display
         pause = _PATIENCE
         if job.ended.wait(pause):

@@ -1,7 +1,7 @@
 """Many scans of one sample. They share FEFF's labels, the model and the instrument, and each starts from the last."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -175,7 +175,7 @@ class Series:
     def _last_estimate(self) -> Estimate | None:
         try:
             return Estimate.from_json(self._notes.last) if self._notes.last else None
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise damaged(self.laboratory.folder.path / NOTES) from None
 
     def _remember(self, result: Refinement, problem: Problem) -> None:
@@ -198,8 +198,7 @@ class Series:
 
 def merged_in_runs(spectra: Iterable[Spectrum | AlxasError], count: int) -> Iterator[Spectrum | AlxasError]:
     """Each `count` scans in a row, aligned and merged. An unreadable one is handed on, and the rest are merged."""
-    spectra = iter(spectra)
-    while run := list(islice(spectra, count)):
+    for run in batched(spectra, count, strict=False):
         yield from (one for one in run if isinstance(one, AlxasError))
         try:
             if readable := [one for one in run if isinstance(one, Spectrum)]:

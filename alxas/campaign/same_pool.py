@@ -73,7 +73,7 @@ def _ends_in_mid_line(path: Path) -> bool:
 def _recorded(path: Path) -> np.ndarray:
     try:
         return np.asarray(np.load(path, allow_pickle=False), np.uint64)
-    except (ValueError, EOFError, TypeError):
+    except ValueError, EOFError, TypeError:
         raise damaged(path) from None
 
 

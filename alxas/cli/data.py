@@ -1,6 +1,6 @@
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain, groupby, islice
+from itertools import batched, chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,20 +32,20 @@ def import_(
     with Progress.on_terminal() as progress, progress.bar("labels") as advance:
         skips, read, added = options.Skips(progress), 0, 0
         results = chain.from_iterable(_results_in(source, skips) for source in sources)
-        if not (batch := list(islice(results, _LABELS_AT_ONCE))):
+        batches = batched(results, _LABELS_AT_ONCE, strict=False)
+        if not (first := next(batches, ())):
             skips.close(anything_left=False)
         with writable_store(dataset) as store:
-            while batch:
+            for batch in chain([first], batches):
                 read += len(batch)
                 added += store.add(batch, imported=True)
                 advance(len(batch))
-                batch = list(islice(results, _LABELS_AT_ONCE))
             description = _description(store)
         skips.close(anything_left=True)
     print(f"Added {added:,} labels to {dataset}, of {read:,} results read.\n{description}")
 
 
-def _results_in(source: Path, skips: options.Skips) -> "Iterable[Result]":
+def _results_in(source: Path, skips: options.Skips) -> Iterable[Result]:
     if not source.is_dir():
         from alxas.dataset.exchange import stream_labels
 
@@ -82,11 +82,11 @@ def info(
             print(_description(opened))
 
 
-def _reasons(store: "Store") -> Counter[str]:
+def _reasons(store: Store) -> Counter[str]:
     return Counter(failure.reason for failure in store.failures())
 
 
-def _description(store: "Store") -> str:
+def _description(store: Store) -> str:
     by_theory = itemgetter("theory")
     lines = []
     for theory, group in groupby(sorted(store.contents(), key=by_theory), by_theory):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from alxas.settings import Settings
     from alxas.structures.sites import Site
 
-Section = TypeVar("Section", bound="Settings")
 Structures = Annotated[
     list[str], typer.Argument(help="Structure files, folders of them, or smiles:CCO.", show_default=False)
 ]
@@ -69,7 +68,7 @@ def group(description: str) -> typer.Typer:
 class Skips:
     """Tells of each bad frame. The first is held back, since it becomes the error if the input has nothing else."""
 
-    def __init__(self, progress: "Progress") -> None:
+    def __init__(self, progress: Progress) -> None:
         self.progress, self.count, self.first = progress, 0, ""
 
     def __call__(self, message: str) -> None:
@@ -89,7 +88,7 @@ class Skips:
             self.progress.note(f"Skipped {self.first}" if self.count == 1 else f"{self.count:,} were skipped in all.")
 
 
-def to_count(sources: list[str], absorber: str, as_is: bool) -> Iterator["Site"]:
+def to_count(sources: list[str], absorber: str, as_is: bool) -> Iterator[Site]:
     """A second reading of the sites, for a progress bar's total. A pipe can be read only once, and is left out."""
     from alxas.structures.read import read_sites
 
@@ -112,7 +111,7 @@ def _without_none(given: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in inner.items() if value is not None}
 
 
-def section_of(kind: type[Section], name: str, file: Path | None, **given: Any) -> Section:
+def section_of[Section: Settings](kind: type[Section], name: str, file: Path | None, **given: Any) -> Section:
     """The file's section of that name, with the options that were given on top."""
     from alxas.settings_text import merged, read_yaml
 

@@ -68,7 +68,7 @@ class Curves:
             return None
         return self.fermi_level - float(self.kinetic[self.fermi_index].real)
 
-    def pack(self, exafs: "Curves | None" = None) -> bytes:
+    def pack(self, exafs: Curves | None = None) -> bytes:
         """These near-edge curves and those for EXAFS, in about a quarter of their size in single precision."""
         descriptions = [_description(self) | {"step": _NEAR_EDGE_STEP}]
         body = _encode(_rows(self), _NEAR_EDGE_STEP)
@@ -79,12 +79,12 @@ class Curves:
         return zlib.compress(json.dumps(header).encode() + b"\n" + body, 9)
 
     @staticmethod
-    def unpack(packed: bytes) -> "Curves":
+    def unpack(packed: bytes) -> Curves:
         """The near-edge curves."""
         return _unpack(packed, 1)[0]
 
     @staticmethod
-    def unpack_exafs(packed: bytes) -> "Curves | None":
+    def unpack_exafs(packed: bytes) -> Curves | None:
         sets = _unpack(packed, 2)
         return sets[1] if len(sets) > 1 else None
 

@@ -119,7 +119,7 @@ def _curves(text: str, crc: str | None) -> bytes:
     if crc is None:
         try:
             Curves.unpack(packed)
-        except (LookupError, TypeError, AttributeError):
+        except LookupError, TypeError, AttributeError:
             raise ValueError("its xanes_curves are damaged") from None
     elif zlib.crc32(packed) != int(crc):
         raise ValueError("its xanes_curves are damaged")

@@ -41,7 +41,7 @@ class Row(NamedTuple):
     curves: bytes | None
 
     @classmethod
-    def of(cls, result: Result, runs: int) -> "Row":
+    def of(cls, result: Result, runs: int) -> Row:
         site = result.site
         about = site.key, result.theory.id, site.absorber, site.name, int(runs), float(result.seconds)
         structure = orjson.dumps(site.to_json())
@@ -50,7 +50,7 @@ class Row(NamedTuple):
         return cls(*about, None, 1, structure, _packed(result.energy), _packed(result.mu), result.packed_curves)
 
     @classmethod
-    def checked(cls, columns: Sequence[Any]) -> "Row":
+    def checked(cls, columns: Sequence[Any]) -> Row:
         try:
             row = cls(*columns[:-1])
             if row.checksum() == columns[-1]:

@@ -57,7 +57,7 @@ def _copied(connection: sqlite3.Connection) -> Iterator[Result]:
     for columns in connection.execute("SELECT * FROM main.results ORDER BY rowid"):
         try:
             result = _checked(columns, theories)
-        except (ValueError, TypeError, LookupError, AttributeError, zlib.error):  # any column may be of any type
+        except ValueError, TypeError, LookupError, AttributeError, zlib.error:  # any column may be of any type
             raise Damage from None
         rows.insert(connection, Row.of(result, result.runs))
         yield result

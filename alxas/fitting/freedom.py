@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import orth
@@ -14,7 +13,6 @@ from alxas.fitting.moves import LEVER, Bend, Hinged, Move, Shift, Spin, Stretch,
 from alxas.fitting.settings import Coordinates, Freedom
 from alxas.structures.symmetry import Symmetry, symmetrised
 
-Kind = TypeVar("Kind", bound=Hinged)
 Hinge = tuple[tuple[int, ...], np.ndarray]
 """The atoms of a bond or an angle, and a mask (N,) of the atoms that move when it changes."""
 _NEGLIGIBLE = 1e-6
@@ -123,7 +121,7 @@ def _side(geometry: Geometry, freedom: Freedom, bond: tuple[int, int], either: b
     return None
 
 
-def _hinged(kind: type[Kind], geometry: Geometry, hinges: list[Hinge]) -> Kind:
+def _hinged[Kind: Hinged](kind: type[Kind], geometry: Geometry, hinges: list[Hinge]) -> Kind:
     moving_last = [atoms if side[atoms[-1]] else atoms[::-1] for atoms, side in hinges]
     return kind(np.array(moving_last, int), _masks(geometry, [np.flatnonzero(side).tolist() for _, side in hinges]))
 

@@ -79,7 +79,7 @@ class NearEdge:
         disorder: float,
         moves: Moves,
         solves_trials: bool,
-    ) -> "NearEdge":
+    ) -> NearEdge:
         probes = moves.displaced(state, _PROBE * np.eye(moves.count))
         spectrum, slopes = np.zeros(len(theory.grid)), np.zeros((1 + len(probes), len(theory.grid)))
         for site, sigma2, weight in zip(theory.sites, variances, absorbers.weights, strict=True):

@@ -91,7 +91,7 @@ class Noise:
         weights = self.whitener.T @ (self.whitener @ residual)
         return np.sum([self.size(name) ** 2 * self.parts[name].shape @ weights for name in names], axis=0)
 
-    def fitted(self, residual: np.ndarray, slack: np.ndarray) -> "Noise":
+    def fitted(self, residual: np.ndarray, slack: np.ndarray) -> Noise:
         """With the likeliest sizes, by MacKay's fixed point (Neural Comput. 4, 415, 1992), and without the glitches.
 
         slack: (K, P) changes of the fitted curve that its parameters can make within one width of their priors.

@@ -30,7 +30,7 @@ class ExafsOverlay:
     e0: float  # eV
     s02: float
 
-    def up_to(self, k_max: float) -> "ExafsOverlay":
+    def up_to(self, k_max: float) -> ExafsOverlay:
         kept = self.k <= k_max
         return replace(self, k=self.k[kept], measured=self.measured[kept], computed=self.computed[kept])
 

@@ -16,7 +16,7 @@ class Prior:
     width: np.ndarray  # (n,) one standard deviation
 
     @classmethod
-    def of(cls, mean: ArrayLike, width: ArrayLike) -> "Prior":
+    def of(cls, mean: ArrayLike, width: ArrayLike) -> Prior:
         return cls(*np.broadcast_arrays(np.atleast_1d(np.asarray(mean, float)), np.asarray(width, float)))
 
 
@@ -30,7 +30,7 @@ class Estimate:
     states: tuple[np.ndarray, ...]  # for each phase, (N + 3, 3): see `Geometry`
     parameters: Parameters
 
-    def __getitem__(self, rows: int | slice | np.ndarray | None) -> "Estimate":
+    def __getitem__(self, rows: int | slice | np.ndarray | None) -> Estimate:
         """`estimate[None]` is a batch of one."""
         parameters = {name: block[rows] for name, block in self.parameters.items()}
         return Estimate(tuple(state[rows] for state in self.states), parameters)
@@ -44,7 +44,7 @@ class Estimate:
         """That of a block of one number, in one estimate."""
         return float(self.parameters[name][0])
 
-    def completed(self, priors: Priors) -> "Estimate":
+    def completed(self, priors: Priors) -> Estimate:
         """With just the blocks of these priors; those that it lacks start at their means."""
         parameters = {name: self.parameters.get(name, prior.mean) for name, prior in priors.items()}
         return Estimate(self.states, parameters)
@@ -54,11 +54,11 @@ class Estimate:
         return {"states": [state.tolist() for state in self.states], "parameters": parameters}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Estimate":
+    def from_json(cls, content: dict[str, Any]) -> Estimate:
         parameters = {name: np.array(block, float) for name, block in dict(content["parameters"]).items()}
         return cls(tuple(np.array(state, float) for state in content["states"]), parameters)
 
-    def with_state(self, phase: int, state: np.ndarray) -> "Estimate":
+    def with_state(self, phase: int, state: np.ndarray) -> Estimate:
         return Estimate((*self.states[:phase], state, *self.states[phase + 1 :]), self.parameters)
 
 

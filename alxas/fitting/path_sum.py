@@ -55,7 +55,7 @@ class PathSum:
         absorbers: Absorbers,
         vibrations: Vibrations,
         inputs: Sequence[ExafsInputs],
-    ) -> "PathSum":
+    ) -> PathSum:
         """`inputs` are each site's. `generic` is a state near this one, with no symmetry but what all trials keep."""
         sites = [_site_paths(state, generic, absorbers, vibrations, site, one) for site, one in enumerate(inputs)]
         return cls(absorbers.geometry, state, sites)

@@ -29,7 +29,7 @@ class Phase:
     energy: EnergyPrior | None = None
 
     @classmethod
-    def of(cls, start: Atoms, freedom: Freedom, energy: EnergyPrior | None = None) -> "Phase":
+    def of(cls, start: Atoms, freedom: Freedom, energy: EnergyPrior | None = None) -> Phase:
         geometry = Geometry(symmetrised(start, kept_symmetry(Geometry(start), freedom)))
         if energy and not np.isfinite(energy.evaluate(geometry, geometry.start[None])[0]).all():
             raise AlxasError("The energy calculator fails on the starting structure. Does it know these elements?")

@@ -54,7 +54,7 @@ class Target:
         contrast = next(one for one in self.ranges if isinstance(one, Xanes)).contrast
         return 1.0 if self.has_exafs else min(error / (0.1 * contrast), 1.0)
 
-    def exafs_alone(self) -> "Target":
+    def exafs_alone(self) -> Target:
         """Without its near edge, if it has a range for paths."""
         kept = [(one, noise) for one, noise in self.with_noises() if isinstance(one, Exafs)]
         return replace(self, ranges=[one for one, _ in kept], noises=[noise for _, noise in kept]) if kept else self
@@ -62,11 +62,11 @@ class Target:
     def with_noises(self) -> Iterator[tuple[Range, Noise]]:
         return zip(self.ranges, self.noises or self.with_sizes_of(None).noises, strict=True)
 
-    def with_sizes_of(self, other: "Target | None") -> "Target":
+    def with_sizes_of(self, other: Target | None) -> Target:
         """Its errors' sizes start from those that another fit found in the same kind of range."""
         return self.with_sizes(other.sizes if other else {})
 
-    def with_sizes(self, sizes: dict[str, dict[str, float]]) -> "Target":
+    def with_sizes(self, sizes: dict[str, dict[str, float]]) -> Target:
         noises = [Noise(one.points.noise, sizes=sizes.get(one.kind, {})) for one in self.ranges]
         return replace(self, noises=noises)
 
@@ -174,7 +174,7 @@ class Posterior:
         gradient = expansion.prior_gradient - slopes @ self.whitened(expansion.residuals)
         return gradient, expansion.prior_curvature + slopes @ slopes.T
 
-    def centred_on(self, estimate: Estimate) -> "Posterior":
+    def centred_on(self, estimate: Estimate) -> Posterior:
         """With the theory made exact at this estimate, and the shapes of its errors taken from there."""
         targets = []
         for target in self.targets:
@@ -186,7 +186,7 @@ class Posterior:
             targets.append(Target(sample, target.ranges, noises))
         return replace(self, targets=targets)
 
-    def reweighted(self, expansion: Expansion) -> "Posterior":
+    def reweighted(self, expansion: Expansion) -> Posterior:
         """With the sizes of the errors that these residuals show."""
         within_prior = deviations(expansion.prior_curvature)
         fitted = (

@@ -143,7 +143,7 @@ class EnergyPrior:
             try:
                 energy = atoms.get_potential_energy()
                 gradient = -atoms.get_forces()
-            except (RuntimeError, KeyError):  # what calculators raise on a geometry or an element that defeats them
+            except RuntimeError, KeyError:  # what calculators raise on a geometry or an element that defeats them
                 energy, gradient = np.inf, np.zeros((len(atoms), 3))
             energies.append(energy)
             gradients.append(gradient)

@@ -45,5 +45,5 @@ class Sample:
         """(B, P) the components' curves (B, P), by their fractions."""
         return np.asarray(np.einsum("bc,cbp->bp", self.fractions(batch), [curves(one) for one in self.components]))
 
-    def centred_on(self, estimate: Estimate) -> "Sample":
+    def centred_on(self, estimate: Estimate) -> Sample:
         return replace(self, components=[component.centred_on(estimate) for component in self.components])

@@ -56,7 +56,7 @@ class Scan:
     end: float  # eV, where the usable range ends
 
     @classmethod
-    def of(cls, spectrum: Spectrum, absorber: str, edge: str | None = None, elements: Iterable[str] = ()) -> "Scan":
+    def of(cls, spectrum: Spectrum, absorber: str, edge: str | None = None, elements: Iterable[str] = ()) -> Scan:
         """`elements` are those of the sample, whose edges end the range."""
         edge, position = edge_of(spectrum, absorber, edge)
         end = min(next_edge(absorber, edge, elements) - _BEFORE_NEXT_EDGE, position + energy_at(K_LONGEST))

@@ -43,7 +43,7 @@ class Choice(BaseModel):
     def _is_whole(self) -> Self:
         try:
             site = Site.from_json(self.site)
-        except (LookupError, TypeError, AssertionError, AlxasError):
+        except LookupError, TypeError, AssertionError, AlxasError:
             raise ValueError("it holds no site") from None
         if site.index not in range(len(site.atoms)):
             raise ValueError("its site is none of its atoms")

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
 from alxas.models.protocol import Surrogate
 from alxas.structures.distortions import distort
 from alxas.structures.sites import Site
-
-Item = TypeVar("Item")
 
 
 class Proposer(Protocol):
@@ -49,7 +47,7 @@ class Pool:
         return reservoir.kept
 
 
-class Reservoir(Generic[Item]):
+class Reservoir[Item]:
     """A uniform sample of a stream, in bounded memory."""
 
     def __init__(self, size: int, rng: np.random.Generator) -> None:

@@ -3,7 +3,7 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
@@ -12,8 +12,6 @@ from alxas.dataset.labels import Theory
 from alxas.dataset.store import Store
 from alxas.errors import AlxasError
 from alxas.files import claim_folder, write_text
-
-_Record = TypeVar("_Record", bound=BaseModel)
 
 FORMAT_VERSION = 1
 DATASET = "dataset.sqlite"
@@ -70,7 +68,7 @@ class RunFolder:
     def read(self, name: str) -> Any:
         return read_json(self.path / name)
 
-    def read_as(self, kind: type[_Record], name: str) -> _Record:
+    def read_as[Record: BaseModel](self, kind: type[Record], name: str) -> Record:
         """With its defaults where there is no such file."""
         try:
             return kind.model_validate(self.read(name) or {})

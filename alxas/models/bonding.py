@@ -29,7 +29,7 @@ class KnownBonds:
         self._is_new = torch.full((len(covalent_radii) * _BASE**3,), bool(self.kinds))
         self._is_new[[0, *self.kinds]] = False
 
-    def with_those_of(self, batches: Iterable[Batch]) -> "KnownBonds":
+    def with_those_of(self, batches: Iterable[Batch]) -> KnownBonds:
         """A first list is kept only if it is nearly complete: if few kinds occur just once (Good 1953)."""
         sites_with: Counter[int] = Counter()
         sites = 0

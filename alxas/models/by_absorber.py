@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from alxas.models.protocol import KnowsCovariance, Prediction
 from alxas.progress import SILENT, Progress
 from alxas.structures.sites import Site
 
-Part = TypeVar("Part", bound=Model[Any])
 
-
-class ByAbsorber(Generic[Part]):
+class ByAbsorber[Part: Model[Any]]:
     """The edges lie on different energies, so each call to `predict` is for the sites of one absorber."""
 
     def __init__(self, models: Sequence[Part]) -> None:

@@ -1,14 +1,13 @@
 """From the members' raw spread to an error bar, fitted on molecules that the model was not trained on."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy
 import torch
 from torch import Tensor
 
-Array = TypeVar("Array", np.ndarray, Tensor)
 COVERAGE = 0.95
 """The share of points within 2σ."""
 UNMEASURED_CORRELATION = 0.3
@@ -31,7 +30,7 @@ class Calibration:
     site_factor: list[list[float]] | None = None
     """The signs' means, scales and weights."""
 
-    def sigma(self, mu: Array, spread: Array, hints: Array | None = None) -> Array:
+    def sigma[Array: (np.ndarray, Tensor)](self, mu: Array, spread: Array, hints: Array | None = None) -> Array:
         """(sites, energies), like μ and the spread: in NumPy, or on the device that they are on."""
         xp = _library_of(mu)
         level = self.sitewide * xp.mean(spread, axis=-1, keepdims=True)
@@ -77,11 +76,11 @@ def rescaled(expected: Calibration, truth: np.ndarray, mu: np.ndarray, spread: n
     return replace(expected, pointwise=scale * expected.pointwise, sitewide=scale * expected.sitewide)
 
 
-def _library_of(array: Array) -> Any:
+def _library_of(array: np.ndarray | Tensor) -> Any:
     return torch if isinstance(array, Tensor) else np
 
 
-def _signs(mu: Array, hints: Array | None) -> Array:
+def _signs[Array: (np.ndarray, Tensor)](mu: Array, hints: Array | None) -> Array:
     xp = _library_of(mu)
     steps = xp.diff(mu)
     sizes = xp.amax(abs(mu), axis=1), xp.sum(abs(steps), axis=1), xp.sum(abs(xp.diff(steps)), axis=1)
@@ -90,7 +89,7 @@ def _signs(mu: Array, hints: Array | None) -> Array:
     return signs
 
 
-def _factor(logs: Array) -> Array:
+def _factor[Array: (np.ndarray, Tensor)](logs: Array) -> Array:
     factor: Array = _library_of(logs).exp(logs.clip(-0.8, 1.2))[:, None]
     return factor
 

@@ -31,11 +31,11 @@ def claim_model_folder(folder: Path, absorber: str) -> None:
         claim_folder(folder, DESCRIPTION, "an alxas model")
 
 
-def holds_checkpoint_of(model: "Model[Any]", folder: Path) -> bool:
+def holds_checkpoint_of(model: Model[Any], folder: Path) -> bool:
     return (folder / DESCRIPTION).is_file() and _description(folder).get("recipe") == model.recipe
 
 
-def write_checkpoint(model: "Model[Any]", folder: Path) -> None:
+def write_checkpoint(model: Model[Any], folder: Path) -> None:
     """The description is replaced last, so whenever this stops, the folder holds the old model or the new."""
     domain = model.domain
     if not model.can_be_saved:
@@ -68,8 +68,8 @@ def write_checkpoint(model: "Model[Any]", folder: Path) -> None:
 
 
 def read_checkpoint(
-    folder: Path, kind_of: Callable[[str], "type[Model[Any]]"], absorber: str | None, device: str | None
-) -> "Model[Any]":
+    folder: Path, kind_of: Callable[[str], type[Model[Any]]], absorber: str | None, device: str | None
+) -> Model[Any]:
     """The folder's model, on the device. `kind_of` gives the class for a recipe's name."""
     description = _description(folder)
     try:
@@ -109,7 +109,7 @@ def _description(folder: Path) -> dict[str, Any]:
     try:
         description: dict[str, Any] = json.loads((folder / DESCRIPTION).read_bytes())
         version = int(description["alxas_model"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise AlxasError(
             f"{folder / DESCRIPTION} is damaged, or is not an alxas model's. It was left untouched."
         ) from None

@@ -42,7 +42,7 @@ class ChiModel:
         """The elements without curves that were met so far, too far out for FEFF to have given them any."""
 
     @classmethod
-    def of(cls, model: Model[Any]) -> "ChiModel":
+    def of(cls, model: Model[Any]) -> ChiModel:
         """From the phase shifts of the model's labels, where it holds any, and else from each site's own."""
         if isinstance(model, Pretrained):
             return _ComputedChi(model)

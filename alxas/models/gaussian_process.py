@@ -36,7 +36,7 @@ class _Points(NamedTuple):
     squares: Tensor  # (n,) the squared lengths of those
     sloped: Tensor  # (n, features) by the linear kernel's slopes
 
-    def at(self, rows: slice) -> "_Points":
+    def at(self, rows: slice) -> _Points:
         return _Points(*(part[rows] for part in self))
 
 
@@ -72,7 +72,7 @@ class GaussianProcess(nn.Module):
         self._solved: _Solved | None = None
 
     @classmethod
-    def restored(cls, tensors: dict[str, Tensor], prefix: str) -> "GaussianProcess":
+    def restored(cls, tensors: dict[str, Tensor], prefix: str) -> GaussianProcess:
         """From its `state_dict` under that prefix."""
         process = cls(len(tensors[prefix + "relevance"]))
         for name, tensor in process.state_dict(keep_vars=True).items():
@@ -101,7 +101,7 @@ class GaussianProcess(nn.Module):
         self._solved = None
 
     def prepare(self) -> _Solved:
-        """Factorises the kernel, unless that is done. Not a `cached_property`, whose one lock makes threads queue."""
+        """Factorises the kernel, unless that is done."""
         if self._solved is None:
             key = self.inputs.device, digest(part.cpu().numpy().tobytes() for part in self.state_dict().values())
             self._solved = _IN_USE[key] = _IN_USE.get(key) or self._solve()

@@ -28,7 +28,7 @@ class Geometry:
     angular: Tensor  # (B, N, (l_max + 1)²)
 
     @classmethod
-    def of(cls, batch: Batch, radius: float, shells: int, l_max: int) -> "Geometry":
+    def of(cls, batch: Batch, radius: float, shells: int, l_max: int) -> Geometry:
         vectors = batch.vectors[:, 1:]
         distances = torch.linalg.vector_norm(vectors, dim=-1)
         weights = (1 - (distances / radius).clamp(max=1) ** 4) ** 2 * (2 / distances) ** 1.5

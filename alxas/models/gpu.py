@@ -18,7 +18,7 @@ _PLAIN_CALLS = 2  # in which the libraries set themselves up for a thread, and b
 
 @dataclass(frozen=True)
 class _Recording:
-    graph: "torch.cuda.CUDAGraph"
+    graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
     outputs: Sequence[Tensor]
 

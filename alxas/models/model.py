@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -29,7 +29,6 @@ from alxas.structures.checks import fault_in
 from alxas.structures.clusters import cluster_around, elements_with
 from alxas.structures.sites import Site, by_structure, element, geometry_key, is_periodic
 
-RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
 Dispatch = Callable[..., Future[Any]]
 MOST_CALIBRATED = 2000
 _HELD_MARGIN = 1.0  # Å by which a fit may bring far atoms nearer
@@ -65,7 +64,7 @@ class HeldOut:
     hints: np.ndarray | None = None
 
 
-class Model(ABC, Generic[RecipeSettings]):
+class Model[RecipeSettings: Settings](ABC):
     recipe: ClassVar[str]
     settings_type: ClassVar[type[Any]]
     learns_from_all_absorbers: ClassVar[bool] = False
@@ -240,7 +239,7 @@ class Model(ABC, Generic[RecipeSettings]):
     def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None: ...
 
 
-class DifferentiableModel(Model[RecipeSettings]):
+class DifferentiableModel[RecipeSettings: Settings](Model[RecipeSettings]):
     """A model whose spectra are a torch function of the positions."""
 
     @property

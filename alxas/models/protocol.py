@@ -38,7 +38,7 @@ class Prediction:
     correlation: float | None = None
     """Between the errors of two different sites of one molecule. None treats all as independent, as eq. 16 does."""
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Prediction":
+    def __getitem__(self, rows: slice | np.ndarray) -> Prediction:
         spread = None if self.spread is None else self.spread[rows]
         return replace(self, mu=self.mu[rows], sigma=self.sigma[rows], spread=spread)
 
@@ -66,7 +66,7 @@ class Prediction:
         whole = self.averages([len(self.mu)])
         return whole.mu[0], whole.sigma[0]
 
-    def averages(self, counts: Sequence[int]) -> "Prediction":
+    def averages(self, counts: Sequence[int]) -> Prediction:
         """The same for many structures, a row for each. The first has `counts[0]` sites, and so on."""
         sizes = np.array(counts)
         starts, mu, sigma = sizes.cumsum() - sizes, *np.empty((2, len(sizes), len(self.energy)), self.mu.dtype)
@@ -78,7 +78,7 @@ class Prediction:
         return Prediction(self.energy, mu, sigma)
 
     @staticmethod
-    def joined(parts: Sequence["Prediction"]) -> "Prediction":
+    def joined(parts: Sequence[Prediction]) -> Prediction:
         if len(parts) == 1:
             return parts[0]
         spread = [part.spread for part in parts if part.spread is not None]

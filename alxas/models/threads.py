@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
@@ -17,15 +16,13 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 from alxas.models.gpu import explaining_full_gpu
 from alxas.physics.grouping import free_memory
 
-Piece = TypeVar("Piece")
-Answer = TypeVar("Answer")
 _NAME = "alxas-core"
 _BYTES_PER_SHARE = 2**29  # what a core's share may need, with room left for the solvers
 _MOST_SHARES = 64  # of cores, that a GPU takes as one: enough to keep it busy
 _unlimited = threading.local()
 
 
-def across_cores(
+def across_cores[Piece, Answer](
     function: Callable[[Piece], Answer], pieces: Sequence[Piece], device: torch.device
 ) -> Iterator[Answer]:
     """`map`, with each call on one core."""

@@ -28,7 +28,7 @@ def parse_spectrum(files: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
         raise Garbled("FEFF wrote no xmu.dat")
     try:
         energy, mu = _table(files["xmu.dat"])[:, [0, 3]].T.copy()
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise Garbled("xmu.dat is cut short or garbled") from None
     points = re.search(r"calculate xsect\n#\s*\S+\s+(\d+)", files.get("xsect.dat", ""))
     if points and len(mu) < int(points[1]):

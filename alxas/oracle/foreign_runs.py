@@ -24,7 +24,7 @@ def read_run_folders(root: Path, on_bad: OnBadFrame = refuse) -> Iterator[Result
             text = file.read()
         try:
             site, potentials = _parse_structure(text)
-        except (ValueError, KeyError, IndexError):
+        except ValueError, KeyError, IndexError:
             on_bad(f"{path}: its POTENTIALS and ATOMS cannot be read. Runs from a CIF or in k-space are not imported.")
             continue
         recipe = " | ".join([Template.parse(text).recipe, *potentials])

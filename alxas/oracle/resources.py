@@ -86,7 +86,7 @@ class Resources(WorkerPool):
         return self.scheduler == "local" and (self.training is None or self.training.scheduler == "local")
 
 
-def parsl_config(resources: Resources, folder: Path, label: str, longest_job: float = LONGEST_JOB) -> "Config":
+def parsl_config(resources: Resources, folder: Path, label: str, longest_job: float = LONGEST_JOB) -> Config:
     """For the pool with this label. `longest_job` is in seconds."""
     from parsl import Config
 
@@ -101,7 +101,7 @@ def parsl_config(resources: Resources, folder: Path, label: str, longest_job: fl
     )
 
 
-def _executor(pool: WorkerPool, label: str, folder: Path, longest_job: float) -> "HighThroughputExecutor":
+def _executor(pool: WorkerPool, label: str, folder: Path, longest_job: float) -> HighThroughputExecutor:
     from parsl.executors import HighThroughputExecutor
 
     from alxas.oracle.blocks import FailedBlocks
@@ -127,7 +127,7 @@ def _executor(pool: WorkerPool, label: str, folder: Path, longest_job: float) ->
     )
 
 
-def _provider(pool: WorkerPool, folder: Path) -> "ExecutionProvider":
+def _provider(pool: WorkerPool, folder: Path) -> ExecutionProvider:
     from parsl.launchers import SimpleLauncher
     from parsl.providers import LocalProvider, PBSProProvider, SlurmProvider
 
@@ -178,7 +178,7 @@ def _ip_address(name: str) -> str:
         return str(ipaddress.ip_address(name))
     try:
         return socket.gethostbyname(name)
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise AlxasError(
             f"The host name {name!r} has no address. Set resources.address to this machine's, as the nodes see it."
         ) from None

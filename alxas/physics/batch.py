@@ -34,25 +34,25 @@ class Batch:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: slice | Tensor) -> "Batch":
+    def __getitem__(self, rows: slice | Tensor) -> Batch:
         width = max(2, int((self.numbers[rows] > 0).sum(dim=1).max()))
         return self._mapped(lambda values: values[rows][:, :width])
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return self._mapped(lambda values: values.to(device))
 
-    def moved(self, vectors: Tensor) -> "Batch":
+    def moved(self, vectors: Tensor) -> Batch:
         """The atoms of a batch of one site, at each of B sets of `vectors` (B, N, 3)."""
         return replace(self._mapped(lambda values: values.expand(len(vectors), *values.shape[1:])), vectors=vectors)
 
-    def padded(self, sites: int, atoms: int) -> "Batch":
+    def padded(self, sites: int, atoms: int) -> Batch:
         """With padding up to so many sites and atoms."""
         more = (0, atoms - self.numbers.shape[1], 0, sites - len(self))
         return self._mapped(
             lambda values: pad(values, (0, 0, *more), value=FAR) if values is self.vectors else pad(values, more)
         )
 
-    def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Batch:
         return Batch(**{name: function(values) for name, values in vars(self).items() if values is not None})
 
 

@@ -32,7 +32,7 @@ class ExafsInputs:
     weights: Tensor  # (E, L) each final state's share of the absorption, times the absorber's exp(2iδ)
     numbers: list[int]  # (P,) atomic numbers, the absorber's first
 
-    def __getitem__(self, rows: slice | Tensor) -> "ExafsInputs":
+    def __getitem__(self, rows: slice | Tensor) -> ExafsInputs:
         return ExafsInputs(self.k[rows], self.momentum[rows], self.t[:, rows], self.weights[rows], self.numbers)
 
     def potentials_of(self, numbers: np.ndarray) -> Tensor:

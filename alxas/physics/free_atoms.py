@@ -39,7 +39,7 @@ class CoreLevel:
     width: float  # in full
 
     @classmethod
-    def of(cls, number: int, edge: str) -> "CoreLevel":
+    def of(cls, number: int, edge: str) -> CoreLevel:
         place = number, list(LIGHTEST_ABSORBERS).index(edge)
         orbital, energy, width = (table(name)[place] for name in ("core_orbitals", "edges", "widths"))
         return cls(edge, orbital, float(energy), float(width))

@@ -33,7 +33,7 @@ class Sphere(BySite):
     weights: Tensor  # (B, P, R)
 
     @classmethod
-    def of(cls, well: Tensor, radius: Tensor, further: int) -> "Sphere":
+    def of(cls, well: Tensor, radius: Tensor, further: int) -> Sphere:
         """well, radius: (B, P). Simpson's rule serves the `further` radii, so they are even in number."""
         well = well[..., None]
         step = (radius[..., None] - well) / further
@@ -69,7 +69,7 @@ class Contour:
     steps: Tensor  # (B, E)
 
     @classmethod
-    def from_gap(cls, floor: Tensor, fermi_level: Tensor) -> "Contour":
+    def from_gap(cls, floor: Tensor, fermi_level: Tensor) -> Contour:
         """It starts far from any level, and so with an arc."""
         width = (fermi_level - floor)[:, None]
         leg, leg_steps = _leg(fermi_level, _HEIGHT * width)
@@ -81,7 +81,7 @@ class Contour:
         return cls(torch.cat([leg, arc], dim=1), torch.cat([leg_steps, arc_steps], dim=1))
 
     @classmethod
-    def between(cls, start: Tensor, fermi_level: Tensor) -> "Contour":
+    def between(cls, start: Tensor, fermi_level: Tensor) -> Contour:
         """It may start close to a level, and so with another leg."""
         width = (fermi_level - start)[:, None]
         first, first_steps = _leg(start, _HEIGHT * width)
@@ -106,7 +106,7 @@ class Green:
     outer: Tensor  # (B, P, R, L, E)
 
     @classmethod
-    def of(cls, sphere: Sphere, waves: Waves, returning: Tensor, counted: Tensor | float = 1.0) -> "Green":
+    def of(cls, sphere: Sphere, waves: Waves, returning: Tensor, counted: Tensor | float = 1.0) -> Green:
         """returning: g, and counted: which l count at all. Both broadcast to (B, P, L, E)."""
         regular, outgoing = sphere.waves(waves)
         outer = -2 * waves.momentum * (1j * outgoing + returning * regular)

@@ -34,7 +34,7 @@ class EnergyMesh:
         resolution: float = 1.0,
         device: torch.device | str = "cpu",
         scatterers: int | None = None,
-    ) -> "EnergyMesh":
+    ) -> EnergyMesh:
         """From FEFF's energies and one site's kinetic energy there, in Hartree.
 
         `resolution` scales the spacing. Fewer energies are solved where a typical cluster has few `scatterers`.

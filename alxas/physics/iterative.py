@@ -85,11 +85,11 @@ class _Equation:
     def __call__(self, waves: Tensor) -> Tensor:
         return torch.addcmul(waves, self.root, self.propagator(self.signed_root * waves), value=-1)
 
-    def __getitem__(self, systems: Tensor) -> "_Equation":
+    def __getitem__(self, systems: Tensor) -> _Equation:
         root, signed_root, *factors = (part[systems] for part in (self.root, self.signed_root, *self.factors))
         return _Equation(self.propagator[systems], root, signed_root, tuple(factors))
 
-    def preconditioned(self, most: int, harmonics: int, waves: int) -> "_Equation":
+    def preconditioned(self, most: int, harmonics: int, waves: int) -> _Equation:
         """With up to `most` of each system's channels: those of the largest |t| among the first `harmonics`."""
         atoms = self.root.shape[-1]
         root, signed_root = self.root.flatten(1), self.signed_root.flatten(1)

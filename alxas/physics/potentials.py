@@ -32,7 +32,7 @@ class Neighbours(BySite):
         """(B, P) values, as those of each neighbour's potential."""
         return per_potential.gather(1, self.kinds.flatten(1)).view_as(self.kinds)
 
-    def nearest(self, count: int) -> "Neighbours":
+    def nearest(self, count: int) -> Neighbours:
         return Neighbours(self.numbers[..., :count], self.kinds[..., :count], self.distances[..., :count])
 
 

@@ -103,7 +103,7 @@ class Propagator:
         """G times the waves that leave the atoms: the waves that arrive."""
         return _mixed(self.harmonics.T, self.sent(leaving) @ self.translations)
 
-    def __getitem__(self, systems: Tensor) -> "Propagator":
+    def __getitem__(self, systems: Tensor) -> Propagator:
         return replace(self, translations=self.translations.index_select(0, systems))
 
     def from_absorber(self, states: Tensor) -> Tensor:
@@ -138,7 +138,7 @@ class Pairs:
     @classmethod
     def of(
         cls, vectors: Tensor, l_max: Tensor, top: int, sigma2: Tensor | None, wedge: Wedge | None, derivatives: bool
-    ) -> "Pairs":
+    ) -> Pairs:
         """vectors: (B, N, 3). l_max: (B, N), from −1 to `top`. Derivatives in position need one l'' more."""
         highest = 2 * top + derivatives
         atoms = torch.arange(vectors.shape[1], device=vectors.device)

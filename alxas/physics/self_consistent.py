@@ -45,7 +45,7 @@ class SettledWells:
     charges: Tensor  # (B, P) the electrons that each Norman sphere has gained
     unsettled: Tensor  # (B,) how far another round would still move a level
 
-    def improved_by(self, later: "SettledWells", rows: Tensor) -> "SettledWells":
+    def improved_by(self, later: SettledWells, rows: Tensor) -> SettledWells:
         """With a later round of the sites at `rows`, for those that it leaves less unsettled."""
         (better,) = torch.where(later.unsettled < self.unsettled[rows])
         tensors = {name: part for name, part in vars(later).items() if isinstance(part, Tensor)}

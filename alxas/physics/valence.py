@@ -37,7 +37,7 @@ def valence_of(wells: Wells) -> Valence:
         table(name, numbers.device)[numbers] for name in ("semicore_roles", "valence", "semicore", "valence_electrons")
     )
     levels = semicore_levels(wells.potentials, wells.at(SAMPLES), wells.interstitial)
-    gaps = map(_gap, levels.cpu().numpy(), roles.cpu().numpy(), wells.interstitial.tolist())
+    gaps = map(_gap, levels.cpu().numpy(), roles.cpu().numpy(), wells.interstitial.tolist(), strict=True)
     lowest, floor = levels.new_tensor(list(gaps)).unbind(dim=1)
     thawed = ((roles < 0) & (levels >= lowest[:, None, None])).float()
     density = density + (thawed[..., None] * semicore).sum(dim=2)

@@ -42,7 +42,7 @@ class Wedge:
     turns: Tensor  # (N, K R, K R) D ⊗ D_e, averaged over all operations that make the copy
 
     @classmethod
-    def of(cls, vectors: Tensor, kinds: Tensor, sigma2: Tensor | None, l_max: int, states: Tensor) -> "Wedge | None":
+    def of(cls, vectors: Tensor, kinds: Tensor, sigma2: Tensor | None, l_max: int, states: Tensor) -> Wedge | None:
         """None where symmetry gains too little. vectors: (N, 3). kinds: (N,), equal for atoms that scatter alike."""
         if not vectors.isfinite().all():
             return None

@@ -58,7 +58,7 @@ class Wells:
         depth = 1 - fractions * (self.potentials.well / self.potentials.norman)[..., None]
         return torch.stack([torch.ones_like(depth), depth, depth**3], dim=-1)
 
-    def corrected(self, amounts: Tensor) -> "Wells":
+    def corrected(self, amounts: Tensor) -> Wells:
         """With these amounts (B, P, SHAPES) of the shapes added, in Hartree."""
         fractions, _ = gauss_legendre(SHELLS, amounts.device)
         change = (self.shapes(fractions) * amounts[:, :, None]).sum(dim=-1)

@@ -52,7 +52,7 @@ class Observation:
     @classmethod
     def of(
         cls, measurement: Measurement, edge: str | None, elements: Iterable[str], use: Use, temperature: float | None
-    ) -> "Observation":
+    ) -> Observation:
         """`elements` are the sample's. Refuses, by the measurement's source, whatever cannot be fitted."""
         if temperature is None:
             stated = measurement.spectrum.temperature
@@ -86,13 +86,13 @@ class Observation:
         is_enough = last - first > _FEWEST_EV_BESIDE_EXAFS and self.scan.count(first, last) >= FEWEST_POINTS
         return self.exafs is None or (self.use != "exafs" and is_enough)  # a scan for EXAFS may stride over the edge
 
-    def ended_at(self, end: float) -> "Observation":
+    def ended_at(self, end: float) -> Observation:
         """With nothing fitted beyond this energy. Refuses what is then too short."""
         shorter = replace(self, scan=replace(self.scan, end=end))
         shorter._check("A longer standard is needed.")
         return shorter
 
-    def paths_alone(self) -> "Observation":
+    def paths_alone(self) -> Observation:
         """With the same range for paths, and no near edge."""
         assert self.exafs
         return replace(self, use="exafs", scan=replace(self.scan, end=self.exafs.points.energy[-1] + 1))

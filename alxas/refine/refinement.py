@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -39,7 +39,7 @@ MOST_COMPONENTS = 8
 _ROOM_TO_SHIFT = 2.0  # eV at the end of a standard
 _OWN_STREAM = 2  # of random numbers
 
-Start: TypeAlias = Atoms | Spectrum
+type Start = Atoms | Spectrum
 """A structure or, in a mixture, a measured standard."""
 
 

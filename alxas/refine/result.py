@@ -99,7 +99,7 @@ class Refinement:
         freedom: Freedom,
         samples: Sequence[np.ndarray] = (),
         with_rivals: bool = False,
-    ) -> "Refinement":
+    ) -> Refinement:
         """`samples` has each phase's states. Without them, the error bars are the curvature's.
 
         `with_rivals` also tries the mistakes that a good fit can hide, which takes a second or two.

@@ -60,7 +60,7 @@ def restore_result(problem: Problem, conditions: dict[str, Any]) -> list[np.ndar
         posterior = problem.posterior(held_at, dict(enumerate(map(np.array, saved.choices_at))))
         targets = [target.with_sizes(sizes) for target, sizes in zip(posterior.targets, saved.error_sizes, strict=True)]
         samples = [np.array(states) for states in saved.samples]
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise damaged(first.equipment.folder.path / NOTES) from None
     problem.last = settled(replace(posterior, targets=targets), estimate)
     return samples

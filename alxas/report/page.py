@@ -73,7 +73,7 @@ def render(folder: Path) -> Path:
 def _read_report(folder: Path) -> Report:
     try:
         return Report.model_validate_json((folder / _CONTENT).read_bytes())
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         raise AlxasError(f"{folder} holds no report. Only a campaign has one, once it has run to its end.") from None
 
 

@@ -49,10 +49,10 @@ class Group:
         try:
             energy, mu = np.array([self.x, self.y], float)
             return energy + float(self.args.get("bkg_eshift") or 0), mu
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise AlxasError("this group is damaged. Export the spectrum from Athena as columns.") from None
 
-    def is_reference(self, earlier: dict[str, "Group"]) -> bool:
+    def is_reference(self, earlier: dict[str, Group]) -> bool:
         """Athena reads a reference channel after its sample, from one file, ties the two and labels it `  Ref …`."""
         sample = earlier.get(str(self.args.get("referencegroup"))) or earlier.get(str(self.args.get("reference")))
         same_file = sample is not None and self._has("file") and sample.args.get("file") == self.args["file"]
@@ -87,7 +87,7 @@ def parse_project(text: str) -> list[Group]:
             for key, record in records.items()
             if isinstance(record, dict)
         ]
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise AlxasError("this Athena project is damaged. Export the spectrum from Athena as columns.") from None
 
 

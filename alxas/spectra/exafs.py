@@ -1,7 +1,5 @@
 """Wave numbers, and the Fourier transform that turns χ(k) into peaks at the neighbours' distances."""
 
-from typing import TypeVar
-
 import numpy as np
 
 EV_PER_K2 = 3.80998
@@ -10,15 +8,13 @@ K_STEP = 0.05
 """1/Å, which Athena expects of χ(k)."""
 _SILL = 1.0  # 1/Å over which the window rises
 
-Values = TypeVar("Values", float, np.ndarray)
 
-
-def wave_number(above_edge: Values) -> Values:
+def wave_number[Values: (float, np.ndarray)](above_edge: Values) -> Values:
     """k in 1/Å, for energies in eV above the edge; 0 below it."""
     return np.sqrt(np.maximum(above_edge, 0) / EV_PER_K2)
 
 
-def energy_at(k: Values) -> Values:
+def energy_at[Values: (float, np.ndarray)](k: Values) -> Values:
     """In eV above the edge."""
     return EV_PER_K2 * k**2
 

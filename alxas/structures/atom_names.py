@@ -43,7 +43,7 @@ def numbers_of_sites(labels: Sequence[str], types: Sequence[str], formula: Set[s
             return _NUMBERS["O"]
         return number_of_symbol(letters_of(kind)) or _of_label(name, formula, one_case)
 
-    return list(map(number_of, names, types))
+    return list(map(number_of, names, types, strict=True))
 
 
 def _of_label(label: str, formula: Set[str], one_case: bool) -> int:

@@ -143,7 +143,7 @@ def _settings(items: _Items, cell: Cell) -> dict[str, list[gemmi.Op]]:
     if hall := items.text(*_HALL):
         try:
             return {hall: list(gemmi.symops_from_hall(hall))}
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             pass
     if not named and (name := items.text(*_SYMBOL, *_HALL, *_NUMBER)):
         raise ValueError(f"its space group {name[:30]!r} is unknown. List the symmetry operations.")
@@ -153,7 +153,7 @@ def _settings(items: _Items, cell: Cell) -> dict[str, list[gemmi.Op]]:
 def _operation(text: str) -> gemmi.Op:
     try:
         return gemmi.Op(text.lower())
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         raise ValueError(f"{text[:40]!r} is not a symmetry operation.") from None
 
 

@@ -41,7 +41,7 @@ class Radii:
     paths: float = 0.0
 
     @classmethod
-    def of_cards(cls, cards: Iterable[str]) -> "Radii":
+    def of_cards(cls, cards: Iterable[str]) -> Radii:
         """From FEFF's cards in upper case. Raises ValueError where a radius is no number."""
         values = {card.split()[0][:4]: card.split()[1:] for card in cards}
         values.setdefault("RPAT", values.get("RMAX", []))

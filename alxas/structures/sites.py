@@ -57,7 +57,7 @@ class Site:
         """By how many Å each atom was distorted; 0 for a structure as it came."""
         try:
             return float(self.atoms.info.get("delta", 0.0))
-        except (ValueError, TypeError):  # a user's own note, such as delta=0.5fs
+        except ValueError, TypeError:  # a user's own note, such as delta=0.5fs
             return 0.0
 
     def to_json(self) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class Site:
         }
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Site":
+    def from_json(cls, content: dict[str, Any]) -> Site:
         return cls(Atoms(**content["atoms"]), content["index"])
 
 

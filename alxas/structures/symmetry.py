@@ -38,16 +38,16 @@ class Symmetry:
     def __len__(self) -> int:
         return len(self.rotations)
 
-    def __getitem__(self, operations: np.ndarray) -> "Symmetry":
+    def __getitem__(self, operations: np.ndarray) -> Symmetry:
         """A subgroup, if the chosen operations form one."""
         return Symmetry(**{name: values[operations] for name, values in vars(self).items()})
 
     @classmethod
-    def none(cls, atom_count: int) -> "Symmetry":
+    def none(cls, atom_count: int) -> Symmetry:
         return cls._of_molecule(np.eye(3)[None], np.arange(atom_count)[None])
 
     @classmethod
-    def _of_molecule(cls, rotations: np.ndarray, permutations: np.ndarray) -> "Symmetry":
+    def _of_molecule(cls, rotations: np.ndarray, permutations: np.ndarray) -> Symmetry:
         unturned = np.broadcast_to(np.eye(3, dtype=int), rotations.shape)
         return cls(rotations, unturned, permutations, np.zeros((*permutations.shape, 3), int))
 

@@ -1,11 +1,11 @@
 """What the readers of structure files share."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from ase import Atoms
 
-Frame: TypeAlias = Atoms | ValueError
+type Frame = Atoms | ValueError
 """A structure, or what is wrong with it: one bad frame does not end the reading."""
 
 

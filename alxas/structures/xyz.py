@@ -95,7 +95,7 @@ def _frame(count: int, lines: list[str], elements: dict[tuple[str, ...], np.ndar
 def _occupancies(lines: list[str], column: int) -> np.ndarray:
     try:
         occupancies = np.array([_loose_fields(line)[column] for line in lines], float)
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         raise ValueError("its Properties name an occupancy, but not every atom has one.") from None
     if occupancies.any() and not occupancies.all():  # all are zero where a program knew nothing of them
         raise ValueError(f"atom {np.abs(occupancies).argmin()} has the occupancy 0. Remove it, or make that 1.")
@@ -109,7 +109,7 @@ def _atom_table(lines: list[str], columns: _Columns) -> tuple[tuple[str, ...], n
         table = list(zip(*map(str.split, lines), strict=False))
         coordinates = _as_numbers(",".join(table[position] + table[position + 1] + table[position + 2]))
         return table[species], coordinates.reshape(3, len(lines)).T
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         rows = [_loose_fields(line) for line in lines]
         positions = np.array([_coordinates(row, position, index) for index, row in enumerate(rows)])
         return tuple("".join(row[species : species + 1]) for row in rows), positions

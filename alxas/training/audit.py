@@ -41,7 +41,8 @@ def suspects(
             model.fit(list(compress(labels, fold_of != fold)), rng, progress)
             if left_out := [label for label in compress(labels, fold_of == fold) if not model.refusal(label.site)]:
                 comparison = Comparison.of(model, left_out)
-                judged += map(Suspect, left_out, comparison.errors.tolist(), comparison.prediction.uncertainty.tolist())
+                errors, sigmas = comparison.errors.tolist(), comparison.prediction.uncertainty.tolist()
+                judged += map(Suspect, left_out, errors, sigmas, strict=True)
             advance(1)
     if not judged:
         raise AlxasError("No label could be judged: a model of the others refused each. Audit more labels at once.")

@@ -22,11 +22,11 @@ class Comparison:
     truth: np.ndarray
 
     @classmethod
-    def of(cls, surrogate: Surrogate, labels: Sequence[Label]) -> "Comparison":
+    def of(cls, surrogate: Surrogate, labels: Sequence[Label]) -> Comparison:
         prediction = surrogate.predict([label.site for label in labels])
         return cls(prediction, spectra_on(labels, prediction.energy))
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Comparison":
+    def __getitem__(self, rows: slice | np.ndarray) -> Comparison:
         return Comparison(self.prediction[rows], self.truth[rows])
 
     @property
@@ -38,12 +38,12 @@ class Comparison:
         """Each site's mean absolute error (eq. 6)."""
         return np.asarray(np.abs(self.residual).mean(axis=1))
 
-    def derivative(self) -> "Comparison":
+    def derivative(self) -> Comparison:
         energy = self.prediction.energy
         mu, truth = (np.gradient(values, energy, axis=1) for values in (self.prediction.mu, self.truth))
         return Comparison(replace(self.prediction, mu=mu), truth)
 
-    def molecular(self, labels: Sequence[Label]) -> "Comparison | None":
+    def molecular(self, labels: Sequence[Label]) -> Comparison | None:
         """The site-averaged spectra (eqs. 14 to 16) of the structures whose absorbing sites are all labelled."""
         if not (whole := whole_structures(labels)):
             return None

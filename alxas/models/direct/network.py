@@ -40,7 +40,7 @@ class Inputs:
     shares: Tensor  # (B, 1, N) each element's share of the neighbours, placed on its nearest atoms
 
     @classmethod
-    def of(cls, batch: Batch, radius: float) -> "Inputs":
+    def of(cls, batch: Batch, radius: float) -> Inputs:
         geometry = Geometry.of(batch, radius, SHELLS, L_MAX)
         vectors = batch.vectors[:, 1:].clamp(max=2 * radius)
         lengths = vectors.square().sum(dim=-1, keepdim=True)

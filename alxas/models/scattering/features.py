@@ -34,7 +34,7 @@ class Features(BySite):
         return self.whole[:, -self.numbers.shape[1] :]
 
     @staticmethod
-    def joined(parts: Iterable["Features"]) -> "Features":
+    def joined(parts: Iterable[Features]) -> Features:
         return Features(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
 

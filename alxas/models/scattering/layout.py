@@ -32,7 +32,7 @@ class Layout:
     l_max: list[int]  # by atomic number; −1 for padding and for elements that no label has had a potential for
 
     @classmethod
-    def of(cls, label: Label, elements: list[int], origin: float, resolution: float, device: torch.device) -> "Layout":
+    def of(cls, label: Label, elements: list[int], origin: float, resolution: float, device: torch.device) -> Layout:
         mesh = mesh_of(label, resolution, device)
         return cls(curves_of(label).edge, origin, radii_of(label.theory), mesh, elements, [-1] * (elements[-1] + 1))
 

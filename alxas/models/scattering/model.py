@@ -1,7 +1,7 @@
 """`--recipe scattering`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +32,6 @@ from alxas.structures.bodies import is_condensed
 from alxas.structures.composition import MOST_SCATTERERS, composition_of
 from alxas.structures.sites import Site
 
-Answer = TypeVar("Answer")
 MOST_LABELS = 4000
 _LEARNERS: dict[str, Callable[[Layout], Learner]] = {Correction.name: Correction, Regression.name: Regression}
 _EXPECTED = Calibration(pointwise=1.0, sitewide=0.2, relative=0.0015, correlation=0.5)
@@ -125,7 +124,7 @@ class Scattering(DifferentiableModel[ScatteringSettings]):
         batches = [self.batch(sites[rows]) for rows in shares(len(sites), self.sites_at_once, self.device)]
         return self.learner.covariance(batches).cpu().numpy()
 
-    def _in_shares(self, function: Callable[[slice], Answer], count: int) -> Iterator[Answer]:
+    def _in_shares[Answer](self, function: Callable[[slice], Answer], count: int) -> Iterator[Answer]:
         return across_cores(function, shares(count, self.sites_at_once, self.device), self.device)
 
     def _predict(self, sites: Sequence[Site]) -> tuple[Tensor, ...]:

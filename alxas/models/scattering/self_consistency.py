@@ -51,7 +51,7 @@ class SelfConsistency:
         return local.unflatten(0, self.amounts.shape[:2]), flattened(levels, self.self_energy, absorption / HARTREE)
 
     @classmethod
-    def from_rows(cls, local: Tensor, whole: Tensor) -> "SelfConsistency":
+    def from_rows(cls, local: Tensor, whole: Tensor) -> SelfConsistency:
         phase_factors = as_complex(local[..., SHAPES:], DEGREES) * HARTREE
         fermi_level, deficit, edge = whole[:, :3].unbind(dim=1)
         curves = as_complex(whole[:, 3:], (whole.shape[1] - 3) // (2 * phase_factors.shape[-1]))
@@ -79,7 +79,7 @@ class Physics:
     self_energy_slope: Tensor  # (E,) complex, by the logarithm of that density
 
     @classmethod
-    def of(cls, layout: Layout, label: Label, wells: Wells, floor: float) -> "Physics":
+    def of(cls, layout: Layout, label: Label, wells: Wells, floor: float) -> Physics:
         """From a typical label and its wells."""
         self_energy = _self_energy_of(label, layout)
         mesh = layout.mesh
