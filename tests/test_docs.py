@@ -207,7 +207,7 @@ def test_a_command_of_the_readme(cli, monkeypatch, arguments, comment):
 def test_the_readme_installs_what_there_is():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert set(re.findall(r"\.\[(\w+)]", README.read_text())) <= project["optional-dependencies"].keys()
-    assert f"Python {project['requires-python'].removeprefix('>=')} or later" in README.read_text()
+    assert f"Python {project['requires-python'].removeprefix('>=')} on Linux" in README.read_text()
     assert len(README_COMMANDS) >= 3
 
 
