@@ -11,6 +11,12 @@ import alxas
 
 GRID = np.linspace(520, 560, 60)
 THEORY = alxas.Theory("stand-in", "tests")
+SLOW_FILES = {"test_refine", "test_faults", "test_docs", "test_campaigns", "test_analysis"}
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files come first, so that none is left running alone when several run at a time."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
 
 
 def stand_in_spectrum(site):
