@@ -1,7 +1,8 @@
 """Speed, each figure beside its baseline in the same run. python benchmarks/speed.py [PART...] [--oxides LABELS]
 
-Parts: direct, scattering, oxide, labelling, retraining, ridge, members (needs a GPU). They use the GPU where there is
-one, and then compare it with the CPU. `oxide` runs FEFF once for CaO and once for MgO, unless it is given their labels.
+Parts: direct, scattering, oxide, pretrained, labelling, retraining, ridge, members (needs a GPU). They use the GPU
+where there is one, and then compare it with the CPU. `oxide` runs FEFF once for CaO and once for MgO, unless it is
+given their labels.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from ase.build import bulk, molecule
 from materials import rattled_oxides
 from plain import PlainEnsemble
 
@@ -58,8 +60,9 @@ def beside_the_cpu(model, sites: list, count: int, repeats: int = 1) -> None:
     if DEVICE.type == "cpu":
         return
     with tempfile.TemporaryDirectory() as folder:
-        alxas.save_model(model, folder)
-        twin = alxas.load_model(folder, device="cpu")
+        if model.can_be_saved:
+            alxas.save_model(model, folder)
+        twin = alxas.load_model(folder if model.can_be_saved else "pretrained", model.absorber, "cpu")
     rows = slice(None, None, max(1, len(sites) // count))
     ours, theirs = model.predict(sites)[rows], twin.predict(sites[rows])
     taken = seconds(lambda: twin.predict(sites[rows], checked=True), repeats)
@@ -88,13 +91,13 @@ def in_a_batch(title: str, model, sites: list, on_cpu: int) -> None:
     """The whole of `predict`, with its checks and σ."""
     sites = sites[:on_cpu] if DEVICE.type == "cpu" else sites
     taken = seconds(lambda: model.predict(sites), 3)
-    print(f"scattering, {len(sites)} sites of {title}: {taken / len(sites) * 1e3:.2f} ms each")
+    print(f"{title}, {len(sites)} sites: {taken / len(sites) * 1e3:.2f} ms each")
     beside_the_cpu(model, sites, on_cpu)
 
 
 def scattering() -> None:
     sites = [alxas.sites_of(atoms, "C")[0] for atoms in molecules(2048)]
-    in_a_batch("QM9", alxas.load_model("scattering", "C"), sites, on_cpu=128)
+    in_a_batch("scattering on QM9", alxas.load_model("scattering", "C"), sites, on_cpu=128)
 
 
 def oxide(file: str | None = None) -> None:
@@ -107,7 +110,14 @@ def oxide(file: str | None = None) -> None:
         model = alxas.new_model("scattering", site.absorber)
         model.fit(labels, RNG)
         frames = [alxas.distort(site.atoms, 0.02, RNG) for _ in range(4)]
-        in_a_batch(name, model, [one for atoms in frames for one in alxas.sites_of(atoms, site.absorber)], on_cpu=16)
+        sites = [one for atoms in frames for one in alxas.sites_of(atoms, site.absorber)]
+        in_a_batch(f"scattering on {name}", model, sites, on_cpu=16)
+
+
+def pretrained() -> None:
+    for name, atoms in {"ZnS": bulk("ZnS", "zincblende", 5.41, cubic=True), "thiophene": molecule("C4H4S")}.items():
+        sites = [site for _ in range(128) for site in alxas.sites_of(alxas.distort(atoms, 0.05, RNG), "S")]
+        in_a_batch(f"pretrained on {name}", alxas.load_model("pretrained", "S"), sites[:128], on_cpu=8)
 
 
 def labelling() -> None:
@@ -155,7 +165,7 @@ def members() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    everything = ["direct", "scattering", "oxide", "labelling", "retraining", "ridge", "members"]
+    everything = ["direct", "scattering", "oxide", "pretrained", "labelling", "retraining", "ridge", "members"]
     parser.add_argument("parts", nargs="*", default=everything)
     parser.add_argument("--oxides")
     arguments = parser.parse_args()
