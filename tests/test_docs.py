@@ -1,5 +1,6 @@
 """The manual's examples run and give what it says, and it describes every setting."""
 
+import inspect
 import json
 import re
 import runpy
@@ -226,6 +227,11 @@ def test_the_custom_loop(cli, capsys):
     assert "labels; stopped on: budget" in capsys.readouterr().out
     assert len(names["history"].choices) == 6
     assert names["loop"].surrogate.domain.labels == len(alxas.shipped_labels(absorber="O")) + len(names["loop"].labels)
+
+
+def test_the_signatures_that_name_parsl_can_be_inspected():
+    assert "resources" in inspect.signature(alxas.Workers).parameters
+    assert "parsl" in inspect.signature(alxas.run_campaign).parameters
 
 
 def test_every_setting_is_described():

@@ -65,7 +65,10 @@ _EXPERIMENTS: dict[str, Callable[[Campaign, Progress], Experiment]] = {
 
 
 def run_campaign(
-    campaign: Campaign, out: str | Path, progress: Progress = SILENT, parsl: Config | None = None
+    campaign: Campaign,
+    out: str | Path,
+    progress: Progress = SILENT,
+    parsl: "Config | None" = None,  # noqa: UP037  # inspect.signature would look the name up
 ) -> dict[str, Any]:
     """Runs or resumes the campaign in the folder `out`, and returns its summary. `parsl` replaces its resources."""
     start = time.perf_counter()

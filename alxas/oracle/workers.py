@@ -25,7 +25,7 @@ _SENDING_LIMIT = 3000  # ms
 class Workers:
     """Runs functions on `resources`: our settings, or any Parsl `Config`."""
 
-    def __init__(self, resources: Resources | Config | None = None) -> None:
+    def __init__(self, resources: "Resources | Config | None" = None) -> None:  # noqa: UP037  # for inspect.signature
         self.resources = resources or Resources()
         self._kernels: dict[str, DataFlowKernel] = {}
         self._folders: list[Path] = []
